@@ -1,0 +1,83 @@
+"""A trained model as data, and the ways to get a network from it. None of them loads only a part in silence."""
+
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..data.classes import Classes
+from ..data.preprocessing import Preprocessing
+from ..errors import UserError
+from ..modeling import DomeDETR
+from .architecture import build
+
+logger = logging.getLogger(__name__)
+
+_ONE_ROW_A_CLASS = re.compile(r"\.class_(head|heads\.\d+|embedding)\.(weight|bias)$")
+
+
+def has_class_rows(key: str) -> bool:
+    return _ONE_ROW_A_CLASS.search(key) is not None
+
+
+@dataclass(kw_only=True)
+class Checkpoint:
+    """
+    Attributes:
+        weights: those to predict with, which is their moving average if training kept one.
+        training: what resuming needs, if the file has it.
+        source: what messages call this checkpoint.
+    """
+
+    weights: dict[str, Tensor]
+    architecture: dict[str, Any]
+    classes: Classes
+    preprocessing: Preprocessing
+    training: dict[str, Any] | None = None
+    source: str = "The checkpoint"
+
+    def build_model(self) -> DomeDETR:
+        """The network alone, in evaluation mode."""
+        try:
+            model = build(self.architecture)
+        except (TypeError, KeyError, AttributeError, UserError) as error:
+            raise UserError(f"{self.source} describes a model that cannot be built. {error}") from error
+        self.load_into(model, self.classes)
+        return model.eval()
+
+    def load_into(self, model: DomeDETR, classes: Classes) -> None:
+        """Sets every weight of `model`, whose classes are `classes`. Those that the checkpoint lacks start afresh."""
+        weights, fresh = dict(self.weights), model.state_dict()
+        if model.denoiser is None:
+            weights = {key: value for key, value in weights.items() if not key.startswith("denoiser.")}
+
+        if classes.names != self.classes.names:
+            known = {new: old for new, old in enumerate(classes.find_in(self.classes)) if old is not None}
+            for key in filter(has_class_rows, weights.keys() & fresh.keys()):
+                if weights[key].shape[1:] == fresh[key].shape[1:]:
+                    rows = fresh[key].to("cpu", weights[key].dtype, copy=True)
+                    rows[list(known)] = weights[key][list(known.values())]
+                    weights[key] = rows
+            kept = [name for i, name in enumerate(classes.names) if i in known]
+            new = [name for i, name in enumerate(classes.names) if i not in known]
+            logger.info(f"{self.source} has other classes. Carried over by name: {kept}. Starting afresh: {new}.")
+        load_whole(model, weights, self.source)
+
+
+def load_whole(model: nn.Module, weights: dict[str, Tensor], source: str) -> None:
+    expected = model.state_dict()
+    problems = {
+        "missing": [key for key in expected if key not in weights],
+        "not in the model": [key for key in weights if key not in expected],
+        "of another shape": [
+            f"{key}: {tuple(weights[key].shape)} in the file, {tuple(tensor.shape)} in the model"
+            for key, tensor in expected.items()
+            if key in weights and weights[key].shape != tensor.shape
+        ],
+    }
+    if any(problems.values()):
+        found = "; ".join(f"{len(keys)} {problem} (first {keys[0]})" for problem, keys in problems.items() if keys)
+        raise UserError(f"{source} does not fit the model. Tensors: {found}.")
+    model.load_state_dict(weights)

@@ -1,0 +1,73 @@
+"""The file format. docs/checkpoints.md describes it."""
+
+import pickle
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..data.classes import Classes
+from ..data.preprocessing import Preprocessing
+from ..errors import UserError
+from ..files import PathLike, atomic_write, local_file
+from .checkpoint import Checkpoint
+from .released import from_released
+
+FORMAT_VERSION = 1
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    contents = {
+        "format_version": FORMAT_VERSION,
+        "model": checkpoint.weights,
+        "architecture": checkpoint.architecture,
+        "class_names": list(checkpoint.classes.names),
+        "category_ids": list(checkpoint.classes.ids),
+        "preprocessing": asdict(checkpoint.preprocessing),
+        "training": checkpoint.training,
+    }
+    with atomic_write(path) as file:
+        torch.save(contents, file)
+
+
+def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpoint:
+    """Reads one of ours or one of the authors'.
+
+    Args:
+        annotated: the classes of the annotation file at hand, which settle how a released AI-TOD model numbers them.
+    """
+    contents = _load(path)
+    if "format_version" not in contents:
+        return from_released(contents, str(path), annotated)
+    if contents["format_version"] != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {contents['format_version']}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade dome-detr-d2."
+        )
+    try:
+        return Checkpoint(
+            weights=contents["model"],
+            architecture=contents["architecture"],
+            classes=Classes(tuple(contents["class_names"]), tuple(contents["category_ids"])),
+            preprocessing=Preprocessing(**contents["preprocessing"]),
+            training=contents.get("training"),
+            source=str(path),
+        )
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is not a whole checkpoint: {error} is missing or wrong.") from error
+
+
+def _load(path: PathLike) -> dict[str, Any]:
+    file = local_file(path, "Checkpoint")
+    try:
+        contents = torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path} is not a checkpoint of plain tensors and data. Anything else could run code, so it is not opened."
+        ) from error
+    except Exception as error:  # A damaged file fails in many ways, none of them documented.
+        raise UserError(f"{path} is damaged or is not a PyTorch checkpoint.") from error
+    if not isinstance(contents, dict):
+        raise UserError(f"{path} is not a Dome-DETR checkpoint.")
+    return contents

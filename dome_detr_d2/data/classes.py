@@ -1,0 +1,46 @@
+"""The classes of a dataset or a model."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A class is an index into `names`. `ids` are the category ids that the annotation files give them."""
+
+    names: tuple[str, ...]
+    ids: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @classmethod
+    def from_metadata(cls, metadata: Any) -> "Classes":
+        names = tuple(metadata.thing_classes)
+        index_of = metadata.get("thing_dataset_id_to_contiguous_id") or {i: i for i in range(len(names))}
+        return cls(names, tuple(sorted(index_of, key=index_of.__getitem__)))
+
+    def as_metadata(self) -> dict[str, Any]:
+        index_of = {category: i for i, category in enumerate(self.ids)}
+        return {"thing_classes": list(self.names), "thing_dataset_id_to_contiguous_id": index_of}
+
+    def find_in(self, other: "Classes") -> list[int | None]:
+        """Each class's index in `other`, by name. Letter case and separators count only to tell two names apart."""
+        exact = {name: i for i, name in enumerate(other.names)}
+        loose = {_plain(name): i for name, i in exact.items() if name not in self.names}
+        return [exact.get(name, loose.get(_plain(name))) for name in self.names]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_\s]", "", name).casefold()
+
+
+AITOD_CLASSES = Classes(
+    names=("airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person", "wind-mill"),
+    ids=tuple(range(8)),
+)
+VISDRONE_CLASSES = Classes(
+    names=("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor"),
+    ids=tuple(range(1, 11)),
+)

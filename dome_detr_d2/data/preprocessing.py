@@ -1,0 +1,41 @@
+"""How a model wants to see an image. Checkpoints carry this, so that prediction matches training."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from ..errors import UserError
+
+SMALLEST_TILE = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """
+    Attributes:
+        tile: an image with a longer side than this is cut into tiles. 0 never cuts.
+        overlap: the share of a tile that it has in common with the next, at least.
+        resize: the side of the square that each tile is stretched to. 0 keeps the image's own resolution.
+    """
+
+    tile: int
+    overlap: float
+    resize: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tile, int) or (self.tile != 0 and self.tile < SMALLEST_TILE):
+            raise UserError(f"The tile size must be at least {SMALLEST_TILE} px, or 0 for no tiles; got {self.tile}.")
+        if not 0 < self.overlap <= 0.5:
+            raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
+
+    def __call__(self, tile: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+        """The network's input for one tile, and the (height, width) in the image's pixels that it covers."""
+        height, width = tile.shape[:2]
+        if self.resize:
+            # Pillow's bilinear filter is antialiased, as the released models expect.
+            stretched = Image.fromarray(tile).resize((self.resize, self.resize), Image.Resampling.BILINEAR)
+            return np.asarray(stretched), (height, width)
+        # Training pads an image that is smaller than its crop in the same way.
+        padded = np.pad(tile, [(0, max(self.tile - height, 0)), (0, max(self.tile - width, 0)), (0, 0)])
+        return padded, (padded.shape[0], padded.shape[1])

@@ -1,0 +1,44 @@
+"""The network and its losses.
+
+Shapes in docstrings use these letters:
+
+    B  images          C  channels                 K  classes
+    Q  queries         L  decoder layers           N  objects
+    W  windows         S  tokens of one window     T  tokens of the whole pyramid
+
+Boxes are (cx, cy, w, h) as shares of the image and "corners" are (x0, y0, x1, y1), unless a docstring says pixels.
+Sizes are (height, width). What varies between images is padded to the batch's longest, with a `valid` mask.
+"""
+
+from .backbone import SlimHGNetV2, TimmBackbone
+from .decoder.decoder import Decoder
+from .decoder.denoising import Denoiser
+from .decoder.paqi import PAQI
+from .decoder.selection import QuerySelector
+from .losses.criterion import Criterion
+from .losses.drfl import DRFL
+from .losses.matcher import HungarianMatcher
+from .meta_arch import DomeDETR
+from .neck.defe import DeFE
+from .neck.fusion import Fusion
+from .neck.mwas import MWAS
+from .neck.neck import Neck
+from .neck.windows import WindowSelector
+
+__all__ = [
+    "DRFL",
+    "MWAS",
+    "PAQI",
+    "Criterion",
+    "DeFE",
+    "Decoder",
+    "Denoiser",
+    "DomeDETR",
+    "Fusion",
+    "HungarianMatcher",
+    "Neck",
+    "QuerySelector",
+    "SlimHGNetV2",
+    "TimmBackbone",
+    "WindowSelector",
+]

@@ -1,0 +1,64 @@
+"""Contrastive denoising: in training, the decoder also gets noised copies of the objects to put right or reject."""
+
+import torch
+from torch import Tensor, nn
+
+from ...ops.boxes import to_centres, to_corners
+from ...ops.indexing import take
+from ..structures import Copies, Queries, Targets
+
+
+class Denoiser(nn.Module):
+    """Makes groups of n positive and n negative copies, n being the most objects in an image of the batch.
+
+    Args:
+        budget: there are `budget // n` groups, and at least one.
+        max_objects: the cap on n. An image with more has a random subset of its objects copied.
+        label_noise: the share of labels that are redrawn.
+    """
+
+    def __init__(self, *, width: int, num_classes: int, budget: int, max_objects: int, label_noise: float) -> None:
+        super().__init__()
+        self.budget = budget
+        self.max_objects = max_objects
+        self.label_noise = label_noise
+        self.class_embedding = nn.Embedding(num_classes, width)
+
+    def forward(self, targets: Targets) -> Copies:
+        n = min(targets.valid.shape[1], self.max_objects)
+        groups = max(1, self.budget // n)
+        objects = self._choose(targets.valid, n).repeat(1, 2 * groups)
+        negative = torch.arange(objects.shape[1], device=objects.device) // n % 2 == 1
+
+        classes, boxes, valid = (take(x, objects) for x in (targets.classes, targets.boxes, targets.valid))
+        classes, boxes = self.add_noise(classes, boxes, negative)
+        queries = Queries(self.class_embedding(classes), boxes, valid)
+        return Copies(queries, objects.masked_fill(negative | ~valid, -1), group_size=2 * n)
+
+    def add_noise(self, classes: Tensor, boxes: Tensor, negative: Tensor) -> tuple[Tensor, Tensor]:
+        """Moves each edge by up to half a side for positives, and by half to a whole side for negatives."""
+        redraw = torch.rand_like(boxes[..., 0]) < self.label_noise
+        classes = torch.where(redraw, torch.randint_like(classes, self.class_embedding.num_embeddings), classes)
+
+        sign = torch.randint_like(boxes, 2) * 2 - 1
+        distance = (torch.rand_like(boxes) + negative[:, None]) * boxes[..., 2:].repeat(1, 1, 2) / 2
+        return classes, to_centres((to_corners(boxes) + sign * distance).clamp(0, 1)).abs()
+
+    @staticmethod
+    def _choose(valid: Tensor, n: int) -> Tensor:
+        """The indices (B, n) of a random subset of each image's objects, in order, and of padding where it has fewer."""
+        draws = torch.rand(valid.shape, device=valid.device) + valid
+        return draws.topk(n).indices.sort().values
+
+
+def prepend_copies(copies: Copies, queries: Queries) -> tuple[Queries, Tensor]:
+    """All the decoder's queries, and which see which: a copy sees its group, and everything sees the ordinary queries."""
+    noised = copies.queries
+    joined = Queries(
+        content=torch.cat([noised.content, queries.content], dim=1),
+        boxes=torch.cat([noised.boxes, queries.boxes], dim=1),
+        valid=torch.cat([noised.valid, queries.valid], dim=1),
+    )
+    place = torch.arange(joined.valid.shape[1], device=joined.valid.device)
+    group, ordinary = place // copies.group_size, place >= noised.valid.shape[1]
+    return joined, (ordinary | (group[:, None] == group)) & joined.valid[:, None]

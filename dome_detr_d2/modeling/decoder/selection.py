@@ -1,0 +1,73 @@
+"""Turns the best-scoring tokens of the pyramid into queries."""
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import UserError
+from ...ops.boxes import to_logits
+from ...ops.indexing import compact, take
+from ..layers import MLP, class_head, init_xavier, to_tokens
+from ..structures import Proposals, Pyramid, Queries
+from .anchors import make_anchors
+from .paqi import PAQI
+
+
+class QuerySelector(nn.Module):
+    """Selects `num_queries` core queries (K_N), and PAQI's flexible ones unless `paqi` is None.
+
+    `anchor_size` and `border` are in pixels, so that they mean the same at any input size: see `make_anchors`.
+    """
+
+    def __init__(
+        self, *, width: int, num_classes: int, num_queries: int, anchor_size: float, border: float, paqi: PAQI | None
+    ) -> None:
+        super().__init__()
+        if paqi is not None and paqi.max_queries < num_queries:
+            raise UserError(
+                f"model.queries.paqi.max_queries ({paqi.max_queries}) is below model.queries.num_queries ({num_queries})."
+            )
+        self.num_queries = num_queries
+        self.anchor_size = anchor_size
+        self.border = border
+        self.paqi = paqi
+        self.embed = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+        self.class_head = class_head(width, num_classes)
+        self.box_head = MLP(width, width, width, 4, start_at_zero=True)
+        init_xavier(self.embed)
+
+    def forward(self, pyramid: Pyramid) -> Proposals:
+        tokens, anchors = self._candidates(pyramid)
+        content = self.embed(tokens)
+        logits = self.class_head(content).float()
+        boxes = (self.box_head(content).float() + to_logits(anchors)).sigmoid()
+
+        candidates = boxes.detach()
+        kept = valid = torch.ones_like(boxes[..., 0], dtype=torch.bool)
+        if self.paqi is not None:
+            assert pyramid.windows is not None
+            kept = self.paqi(
+                num_core=self.num_queries,
+                anchors=anchors,
+                boxes=candidates,
+                logits=logits.detach(),
+                windows=pyramid.windows,
+                image_size=pyramid.image_size,
+            )
+            index, valid = compact(kept)
+            content, logits, boxes = (take(x, index) for x in (content, logits, boxes))
+        return Proposals(Queries(content.detach(), boxes.detach(), valid), logits, boxes, candidates, kept)
+
+    def _candidates(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
+        """The tokens with the largest class logit, best first, and their anchors."""
+        tokens = torch.cat([to_tokens(level) for level in pyramid.levels], dim=1)
+        shapes = tuple((level.shape[2], level.shape[3]) for level in pyramid.levels)
+        anchors = make_anchors(shapes, pyramid.image_size, self.anchor_size, self.border, tokens.device)
+        wanted = self.num_queries if self.paqi is None else self.paqi.max_queries
+
+        # Only the chosen few need gradients, so all are ranked without, and those are embedded again.
+        with torch.no_grad():
+            scores = self.class_head(self.embed(tokens)).amax(-1)
+        # Autocast would otherwise reuse the weights that it has just cast without gradients.
+        torch.clear_autocast_cache()
+        index = scores.masked_fill(~anchors.eligible, -torch.inf).topk(min(wanted, anchors.num_eligible)).indices
+        return take(tokens, index), anchors.boxes[index]

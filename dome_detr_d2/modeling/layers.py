@@ -1,0 +1,107 @@
+"""Small blocks that the neck and the decoder share."""
+
+import math
+from itertools import pairwise
+
+import torch
+from detectron2.layers import Conv2d
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def conv_norm(inputs: int, outputs: int, kernel: int = 1, *, silu: bool = False, **options: int) -> Conv2d:
+    """Convolution, BatchNorm and, if asked, SiLU."""
+    norm, activation = nn.BatchNorm2d(outputs), nn.SiLU() if silu else None
+    return Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False, norm=norm, activation=activation, **options)
+
+
+def class_head(width: int, num_classes: int) -> nn.Linear:
+    """A linear classifier that starts at a probability of 0.01."""
+    head = nn.Linear(width, num_classes)
+    nn.init.constant_(head.bias, -math.log(99))
+    return head
+
+
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def init_xavier(module: nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_uniform_(layer.weight)
+
+
+def to_tokens(features: Tensor) -> Tensor:
+    """(B, C, height, width) as (B, height * width, C)."""
+    # Not flatten(2).transpose(1, 2): after that, torch 2.10 gets BatchNorm's gradient wrong for one image on the CPU.
+    return features.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def to_map(tokens: Tensor, like: Tensor) -> Tensor:
+    """The inverse of `to_tokens`."""
+    return tokens.unflatten(1, like.shape[2:]).permute(0, 3, 1, 2)
+
+
+def sine_code(rows: Tensor, columns: Tensor, width: int) -> Tensor:
+    """The position code (..., width) of tokens at whole-numbered rows and columns."""
+    frequencies = 10000.0 ** (-torch.arange(width // 4, device=rows.device) / (width // 4))
+    y, x = rows[..., None] * frequencies, columns[..., None] * frequencies
+    return torch.cat([y.sin(), y.cos(), x.sin(), x.cos()], dim=-1)
+
+
+class MLP(nn.Module):
+    """Linear layers of the given sizes, with an activation between them."""
+
+    def __init__(self, *sizes: int, activation: type[nn.Module] = nn.ReLU, start_at_zero: bool = False) -> None:
+        super().__init__()
+        hidden = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes[:-1])]
+        last = (zero_linear if start_at_zero else nn.Linear)(*sizes[-2:])
+        self.layers = nn.ModuleList([*hidden, last])
+        self.activation = activation()
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = self.activation(layer(x))
+        return last(x)
+
+
+class SelfAttention(nn.Module):
+    """Multi-head attention whose queries and keys, but not values, carry the position."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = zero_linear(width, 3 * width)
+        self.output = nn.Linear(width, width)
+        nn.init.xavier_uniform_(self.qkv.weight)
+        nn.init.zeros_(self.output.bias)
+
+    def forward(self, x: Tensor, position: Tensor, visible: Tensor | None = None) -> Tensor:
+        """`x` is (batch, tokens, C); `visible` broadcasts to (batch, queries, keys)."""
+        sizes = [2 * x.shape[-1], x.shape[-1]]
+        weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
+        query, key = F.linear(x + position, weights[0], biases[0]).chunk(2, dim=-1)
+        value = F.linear(x, weights[1], biases[1])
+        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (query, key, value))
+        mask = None if visible is None else visible[:, None]
+        return self.output(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
+
+
+class EncoderLayer(nn.Module):
+    """A post-norm transformer layer."""
+
+    def __init__(self, width: int, heads: int, feedforward: int, activation: type[nn.Module]) -> None:
+        super().__init__()
+        self.attention = SelfAttention(width, heads)
+        self.attention_norm = nn.LayerNorm(width)
+        self.feedforward = MLP(width, feedforward, width, activation=activation)
+        self.feedforward_norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, position: Tensor, visible: Tensor | None = None) -> Tensor:
+        x = self.attention_norm(x + self.attention(x, position, visible))
+        return self.feedforward_norm(x + self.feedforward(x))

@@ -1,0 +1,64 @@
+"""Hungarian matching of every output's queries to the objects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+from torch.nn import functional as F
+
+from ...ops.boxes import generalized_iou, to_corners
+from ..structures import Targets
+
+
+@dataclass(kw_only=True)
+class HungarianMatcher:
+    """The three weights scale the focal class cost, the L1 distance and the negative GIoU."""
+
+    class_weight: float
+    l1_weight: float
+    giou_weight: float
+    alpha: float = 0.25
+    gamma: float = 2.0
+
+    @torch.no_grad()
+    def __call__(self, logits: Tensor, boxes: Tensor, valid: Tensor, targets: Targets) -> Tensor:
+        """The object (outputs, B, Q) that each query of each output is matched to, or -1.
+
+        Args:
+            logits, boxes: (outputs, B, Q, K) and (outputs, B, Q, 4).
+            valid: (B, Q).
+        """
+        probability = logits.sigmoid()
+        positive = self.alpha * (1 - probability) ** self.gamma * F.softplus(-logits)
+        negative = (1 - self.alpha) * probability**self.gamma * F.softplus(logits)
+        class_cost = self.class_weight * (positive - negative)
+
+        # One tensor an image, not one padded for the batch: a single crowded image would make that huge.
+        costs = [
+            self._cost(class_cost[:, i], boxes[:, i], targets.classes[i, :count], targets.boxes[i, :count])
+            for i, count in enumerate(targets.counts)
+        ]
+        # A non-finite cost must reach the trainer as a non-finite loss, not end the run inside SciPy.
+        by_image = torch.cat(costs, dim=1).nan_to_num_(0, 0, 0).cpu().split(targets.counts, dim=1)
+
+        matches = np.full(tuple(logits.shape[:3]), -1)
+        for image, (image_costs, num_queries) in enumerate(zip(by_image, valid.sum(1).tolist(), strict=True)):
+            for output, cost in enumerate(image_costs.numpy()):
+                objects, queries = linear_sum_assignment(cost[:, :num_queries])  # Padding comes last.
+                matches[output, image, queries] = objects
+        return torch.from_numpy(matches).to(logits.device, non_blocking=True)
+
+    def _cost(self, class_cost: Tensor, boxes: Tensor, true_classes: Tensor, true_boxes: Tensor) -> Tensor:
+        """(outputs, N, Q) for one image."""
+        cost = generalized_iou(to_corners(true_boxes)[:, None], to_corners(boxes)[:, None]).mul_(-self.giou_weight)
+        cost.add_(torch.cdist(true_boxes[None], boxes, p=1), alpha=self.l1_weight)
+        return cost.add_(class_cost.transpose(1, 2)[:, true_classes])
+
+
+def union_of(matches: Tensor) -> Tensor:
+    """The object (B, Q) that the outputs matched each query to most often, the lowest of equals; -1 if none did."""
+    votes = (matches[:, None] == matches).sum(0) * (matches >= 0)
+    most_voted = votes == votes.amax(0)
+    return matches.masked_fill(~most_voted, torch.iinfo(matches.dtype).max).amin(0)

@@ -1,0 +1,40 @@
+"""D-FINE's losses, each for every query at once and before any mask or normaliser."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_TEMPERATURE = 5.0
+
+
+def varifocal(logits: Tensor, classes: Tensor, quality: Tensor) -> Tensor:
+    """VFL (...): a matched query's class learns its box's IoU, and every other logit learns zero.
+
+    Args:
+        logits: (..., K).
+        classes: (...), or -1 where the query has no object.
+        quality: (...), the IoU with that object.
+    """
+    is_true = classes[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+    target = quality[..., None] * is_true
+    weight = torch.where(is_true, target, 0.75 * logits.detach().sigmoid().square())
+    return F.binary_cross_entropy_with_logits(logits, target, weight, reduction="none").sum(-1)
+
+
+def fine_grained_localization(edges: Tensor, below: Tensor, share: Tensor) -> Tensor:
+    """FGL (L, B, Q): the cross-entropy of each edge with the two bins around its true value, summed over edges.
+
+    Args:
+        edges: logits (L, B, Q, 4, bins).
+        below, share: (B, Q, 4), from `EdgeBins.encode`.
+    """
+    bins = torch.stack([below, below + 1], dim=-1).expand(len(edges), -1, -1, -1, -1)
+    shares = torch.stack([1 - share, share], dim=-1)
+    return -(edges.log_softmax(-1).gather(-1, bins) * shares).sum((-2, -1))
+
+
+def distillation(edges: Tensor) -> Tensor:
+    """DDF's divergence (L - 1, B, Q) of each earlier layer's edges from the last layer's, averaged over edges."""
+    softened = (edges / _TEMPERATURE).log_softmax(-1)
+    students, teacher = softened[:-1], softened[-1].detach()
+    return _TEMPERATURE**2 * (teacher.exp() * (teacher - students)).sum(-1).mean(-1)

@@ -1,0 +1,140 @@
+"""Dome-DETR as a Detectron2 meta-architecture (figure 3)."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from detectron2.modeling import Backbone, detector_postprocess
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..ops.boxes import to_corners
+from ..ops.indexing import take
+from .decoder.decoder import Decoder
+from .decoder.denoising import Denoiser, prepend_copies
+from .decoder.selection import QuerySelector
+from .layers import conv_norm
+from .losses.criterion import Criterion
+from .neck.neck import Neck
+from .structures import Copies, Outputs, Predictions, Size, Targets
+
+
+class DomeDETR(nn.Module):
+    """Backbone, neck, query selection, decoder. `denoiser` and `criterion` serve in training only."""
+
+    def __init__(
+        self,
+        *,
+        width: int,
+        num_classes: int,
+        backbone: Backbone,
+        neck: Neck,
+        queries: QuerySelector,
+        decoder: Decoder,
+        denoiser: Denoiser | None = None,
+        criterion: Criterion | None = None,
+    ) -> None:
+        super().__init__()
+        if neck.defe is None and queries.paqi is not None:
+            raise UserError(
+                "PAQI needs DeFE's density map: with model.neck.defe=null, set model.queries.paqi=null too."
+            )
+        self.num_classes = num_classes
+        self.backbone = backbone
+        self.projections = nn.ModuleList(conv_norm(spec.channels, width) for spec in backbone.output_shape().values())
+        self.neck = neck
+        self.queries = queries
+        self.decoder = decoder
+        self.denoiser = denoiser
+        self.criterion = criterion
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, batched_inputs: list[dict[str, Any]]) -> dict[str, Tensor] | list[dict[str, Any]]:
+        """The losses in training mode, and the detections otherwise.
+
+        Args:
+            batched_inputs: one dict an image, with
+                image: (3, height, width) RGB from 0 to 255, of any size.
+                instances: in training, `Instances` with `gt_boxes` and `gt_classes`.
+                density: in training, the target density map (height, width).
+                height, width: optionally, the size that the detections are scaled to.
+
+        Returns:
+            In evaluation mode one dict an image, with `instances` (`pred_boxes`, `scores`, `pred_classes`; best
+            first), `num_queries` and `num_windows`.
+        """
+        if self.training:
+            return {name: by_output.sum() for name, by_output in self.losses(batched_inputs).items()}
+
+        # Padding would reach an image's features through the convolutions, so each size runs by itself.
+        by_size = defaultdict(list)
+        for i, item in enumerate(batched_inputs):
+            by_size[item["image"].shape].append(i)
+        results: dict[int, dict[str, Any]] = {}
+        for indices in by_size.values():
+            results.update(zip(indices, self._detect([batched_inputs[i] for i in indices]), strict=True))
+        return [results[i] for i in range(len(batched_inputs))]
+
+    def network(self, images: Tensor, copies: Copies | None = None) -> Outputs:
+        """Every stage's output for RGB images (B, 3, height, width) from 0 to 255."""
+        images = images.contiguous(memory_format=torch.channels_last) / 255
+        features = self.backbone(images).values()
+        levels = [project(feature) for project, feature in zip(self.projections, features, strict=True)]
+        pyramid = self.neck(levels, (images.shape[2], images.shape[3]))
+        proposals = self.queries(pyramid)
+        if copies is None:
+            predictions = self.decoder(pyramid, proposals.queries, proposals.queries.valid[:, None])
+            return Outputs(pyramid, proposals, predictions, copy_predictions=None)
+
+        predictions = self.decoder(pyramid, *prepend_copies(copies, proposals.queries))
+        split = copies.objects.shape[1]
+        return Outputs(pyramid, proposals, predictions[split:], copy_predictions=predictions[:split])
+
+    def losses(self, batched_inputs: list[dict[str, Any]]) -> dict[str, Tensor]:
+        """Each loss for each output, as `Criterion` gives them."""
+        assert self.criterion is not None, "This model was built without a criterion."
+        images = self._stack(batched_inputs, "image")
+        density = None if self.neck.defe is None else self._stack(batched_inputs, "density")
+        instances = [item["instances"] for item in batched_inputs]
+        targets = Targets.from_instances(instances, (images.shape[2], images.shape[3]), images.device)
+        copies = None if self.denoiser is None else self.denoiser(targets)
+        outputs = self.network(images, copies)
+        with torch.autocast(images.device.type, enabled=False):
+            return self.criterion(outputs, targets, copies, density)
+
+    def _detect(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        outputs = self.network(self._stack(batched_inputs, "image"))
+        size, windows = outputs.pyramid.image_size, outputs.pyramid.windows
+        detections = top_detections(outputs.predictions, size)
+        window_counts = [0] * len(detections) if windows is None else windows.active.sum((1, 2)).tolist()
+        return [
+            {
+                "instances": detector_postprocess(found, item.get("height", size[0]), item.get("width", size[1])),
+                "num_queries": len(found),
+                "num_windows": num_windows,
+            }
+            for item, found, num_windows in zip(batched_inputs, detections, window_counts, strict=True)
+        ]
+
+    def _stack(self, batched_inputs: list[dict[str, Any]], key: str) -> Tensor:
+        device = self.device
+        return ImageList.from_tensors([item[key].to(device, non_blocking=True) for item in batched_inputs]).tensor
+
+
+def top_detections(predictions: Predictions, image_size: Size) -> list[Instances]:
+    """For an image with Q queries, the Q best of its Q x K scores in the last layer, with boxes in pixels."""
+    logits = predictions.logits[-1].masked_fill(~predictions.valid[..., None], -torch.inf)
+    num_queries, num_classes = logits.shape[1:]
+    best, index = logits.flatten(1).topk(num_queries)
+    corners = to_corners(take(predictions.boxes[-1], index // num_classes))
+    pixels = corners * corners.new_tensor(image_size[::-1] * 2)
+    return [
+        Instances(image_size, pred_boxes=Boxes(boxes[:count]), scores=scores[:count], pred_classes=classes[:count])
+        for boxes, scores, classes, count in zip(
+            pixels, best.sigmoid(), index % num_classes, predictions.valid.sum(1).tolist(), strict=True
+        )
+    ]

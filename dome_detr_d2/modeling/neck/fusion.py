@@ -1,0 +1,86 @@
+"""Attention on the coarsest level, then top-down and bottom-up fusion with GELAN blocks, as in D-FINE."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..layers import EncoderLayer, conv_norm, sine_code, to_map, to_tokens
+from ..structures import STRIDES
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.wide = conv_norm(width, width, 3)
+        self.narrow = conv_norm(width, width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(self.wide(x) + self.narrow(x))
+
+
+class CSPStage(nn.Module):
+    def __init__(self, inputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        self.main = conv_norm(inputs, width, silu=True)
+        self.bottlenecks = nn.Sequential(*(Bottleneck(width) for _ in range(depth)))
+        self.bypass = conv_norm(inputs, width, silu=True)
+        self.output = conv_norm(width, width, 3, silu=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.bottlenecks(self.main(x)) + self.bypass(x))
+
+
+class GELAN(nn.Module):
+    """Fuses a neighbouring level into a level."""
+
+    def __init__(self, width: int, hidden: int, depth: int) -> None:
+        super().__init__()
+        self.entry = conv_norm(2 * width, 2 * width)
+        self.first = CSPStage(width, hidden, depth)
+        self.second = CSPStage(hidden, hidden, depth)
+        self.output = conv_norm(2 * width + 2 * hidden, width, silu=True)
+
+    def forward(self, neighbour: Tensor, level: Tensor) -> Tensor:
+        # This is `entry` on the concatenation of the resized neighbour and the level. A 1x1 convolution commutes
+        # with resizing, so a coarser neighbour's half runs on a quarter of the pixels.
+        neighbour_weight, level_weight = self.entry.weight.chunk(2, dim=1)
+        neighbour = F.conv2d(neighbour, neighbour_weight)
+        if neighbour.shape[2:] != level.shape[2:]:
+            neighbour = F.interpolate(neighbour, level.shape[2:], mode="bilinear", align_corners=True)
+        x = F.silu(self.entry.norm(F.conv2d(level, level_weight) + neighbour))
+
+        first = self.first(x.chunk(2, dim=1)[1])
+        return self.output(torch.cat([x, first, self.second(first)], dim=1))
+
+
+class Fusion(nn.Module):
+    """Mixes the four levels. `hidden` and `depth` size the GELAN blocks; `heads` and `feedforward` the attention."""
+
+    def __init__(self, *, width: int, hidden: int, depth: int, heads: int, feedforward: int) -> None:
+        super().__init__()
+        steps = range(len(STRIDES) - 1)
+        self.encoder = EncoderLayer(width, heads, feedforward, nn.GELU)
+        self.laterals = nn.ModuleList(conv_norm(width, width) for _ in steps)
+        self.top_down = nn.ModuleList(GELAN(width, hidden, depth) for _ in steps)
+        self.downsamples = nn.ModuleList(
+            nn.Sequential(conv_norm(width, width), conv_norm(width, width, 3, stride=2, groups=width)) for _ in steps
+        )
+        self.bottom_up = nn.ModuleList(GELAN(width, hidden, depth) for _ in steps)
+
+    def forward(self, levels: list[Tensor]) -> list[Tensor]:
+        """Maps from the finest to the coarsest, in and out."""
+        x = self._attend(levels[-1])
+        coarser = []
+        for lateral, block, level in zip(self.laterals, self.top_down, levels[-2::-1], strict=True):
+            coarser.append(lateral(x))
+            x = block(coarser[-1], level)
+
+        fused = [x]
+        for downsample, block, level in zip(self.downsamples, self.bottom_up, coarser[::-1], strict=True):
+            fused.append(block(downsample(fused[-1]), level))
+        return fused
+
+    def _attend(self, p5: Tensor) -> Tensor:
+        channels, height, width = p5.shape[1:]
+        index = torch.arange(height * width, device=p5.device)
+        return to_map(self.encoder(to_tokens(p5), sine_code(index // width, index % width, channels)), like=p5)

@@ -1,0 +1,122 @@
+"""What the stages of the network hand to one another. The package's docstring explains the shapes."""
+
+from dataclasses import dataclass
+
+import torch
+from detectron2.structures import Instances
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..ops.boxes import to_centres
+
+STRIDES = (4, 8, 16, 32)
+
+Size = tuple[int, int]
+
+
+@dataclass
+class Windows:
+    """The grid of square windows over the image. The last row and column may reach past it."""
+
+    density: Tensor  # (B, rows, columns): the density map's maximum in each window
+    active: Tensor  # (B, rows, columns) bool
+    tokens: int  # A window's side in tokens of P3.
+
+    @property
+    def pixels(self) -> int:
+        return self.tokens * STRIDES[1]
+
+    def index_at(self, boxes: Tensor, image_size: Size) -> Tensor:
+        """The row-major index (B, Q) of the window under each box's centre."""
+        rows, columns = self.active.shape[1:]
+        row = (boxes[..., 1] * image_size[0] / self.pixels).long().clamp(0, rows - 1)
+        column = (boxes[..., 0] * image_size[1] / self.pixels).long().clamp(0, columns - 1)
+        return row * columns + column
+
+
+@dataclass
+class Pyramid:
+    """The neck's output. A model without DeFE has no density map and no windows."""
+
+    levels: list[Tensor]  # (B, C, height, width) at STRIDES
+    image_size: Size
+    density: Tensor | None  # (B, height, width) at the image's size, peaking at 1
+    windows: Windows | None
+
+
+@dataclass
+class Queries:
+    """What the decoder starts from."""
+
+    content: Tensor  # (B, Q, C)
+    boxes: Tensor  # (B, Q, 4)
+    valid: Tensor  # (B, Q) bool
+
+
+@dataclass
+class Proposals:
+    """The selected queries, with the predictions that selected them."""
+
+    queries: Queries  # Detached.
+    logits: Tensor  # (B, Q, K)
+    boxes: Tensor  # (B, Q, 4)
+    candidates: Tensor  # (B, K_M, 4): the boxes that the queries were chosen from
+    kept: Tensor  # (B, K_M) bool: which of them were chosen
+
+
+@dataclass
+class Copies:
+    """Noised copies of the objects, in equal groups: first the positives of a group, then its negatives."""
+
+    queries: Queries
+    objects: Tensor  # (B, Q): the object that a positive copies; -1 for negatives and padding
+    group_size: int
+
+
+@dataclass
+class Predictions:
+    """The decoder's outputs. In evaluation mode they hold the last layer alone."""
+
+    logits: Tensor  # (L, B, Q, K)
+    boxes: Tensor  # (L, B, Q, 4)
+    edges: Tensor  # (L, B, Q, 4, bins): logits of each edge's distribution, relative to `pre_boxes`
+    pre_logits: Tensor  # (B, Q, K): the first layer's, before distribution refinement
+    pre_boxes: Tensor  # (B, Q, 4)
+    valid: Tensor  # (B, Q) bool
+
+    def __getitem__(self, queries: slice) -> "Predictions":
+        by_layer = (x[:, :, queries] for x in (self.logits, self.boxes, self.edges))
+        return Predictions(*by_layer, *(x[:, queries] for x in (self.pre_logits, self.pre_boxes, self.valid)))
+
+
+@dataclass
+class Outputs:
+    """Everything that the network computes for a batch."""
+
+    pyramid: Pyramid
+    proposals: Proposals
+    predictions: Predictions
+    copy_predictions: Predictions | None  # For the denoising copies, if there were any.
+
+
+@dataclass
+class Targets:
+    """The objects of a batch. N is at least 1, so that a batch without objects needs no special case."""
+
+    classes: Tensor  # (B, N)
+    boxes: Tensor  # (B, N, 4)
+    valid: Tensor  # (B, N) bool
+    counts: list[int]  # valid.sum(1), known without asking the device
+
+    @classmethod
+    def from_instances(cls, instances: list[Instances], image_size: Size, device: torch.device) -> "Targets":
+        counts = [len(objects.gt_classes) for objects in instances]
+        corners = [objects.gt_boxes.tensor for objects in instances]
+        classes = [objects.gt_classes for objects in instances]
+        # The extra one-object image keeps N above zero.
+        padded_corners = pad_sequence([*corners, corners[0].new_zeros(1, 4)], batch_first=True)[:-1]
+        padded_classes = pad_sequence([*classes, classes[0].new_zeros(1)], batch_first=True)[:-1]
+        boxes = to_centres(padded_corners / padded_corners.new_tensor(image_size[::-1] * 2))
+        valid = torch.arange(boxes.shape[1]) < torch.tensor(counts)[:, None]
+        moved = [x.to(device, non_blocking=True) for x in (padded_classes, boxes, valid)]
+        return cls(classes=moved[0], boxes=moved[1], valid=moved[2], counts=counts)

@@ -1,0 +1,1 @@
+"""Operations without weights: tensors in, tensors out."""
