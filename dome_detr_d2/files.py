@@ -1,16 +1,20 @@
 """Reading and writing files, through iopath so that Detectron2's path handlers apply."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from detectron2.utils.file_io import PathManager
 
 from .errors import UserError
 
 PathLike = str | os.PathLike[str]
+
+# Outside Meta, iopath's usage logging goes nowhere, and all it does is print a traceback on first use.
+PathManager.set_logging(False)
 
 
 def local_file(path: PathLike, what: str) -> str:
@@ -44,3 +48,19 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from error
+
+
+def write_json(contents: Any, path: Path) -> None:
+    """NaN, which JSON lacks, becomes null."""
+    plain = json.loads(json.dumps(contents), parse_constant=lambda _: None)
+    with atomic_write(path) as file:
+        file.write(json.dumps(plain, indent=1).encode() + b"\n")

@@ -28,6 +28,7 @@ class Checkpoint:
     Attributes:
         weights: those to predict with, which is their moving average if training kept one.
         training: what resuming needs, if the file has it.
+        scores: its evaluation, if it was kept for that.
         source: what messages call this checkpoint.
     """
 
@@ -36,6 +37,7 @@ class Checkpoint:
     classes: Classes
     preprocessing: Preprocessing
     training: dict[str, Any] | None = None
+    scores: dict[str, float] | None = None
     source: str = "The checkpoint"
 
     def build_model(self) -> DomeDETR:

@@ -26,6 +26,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "category_ids": list(checkpoint.classes.ids),
         "preprocessing": asdict(checkpoint.preprocessing),
         "training": checkpoint.training,
+        "scores": checkpoint.scores,
     }
     with atomic_write(path) as file:
         torch.save(contents, file)
@@ -52,6 +53,7 @@ def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpo
             classes=Classes(tuple(contents["class_names"]), tuple(contents["category_ids"])),
             preprocessing=Preprocessing(**contents["preprocessing"]),
             training=contents.get("training"),
+            scores=contents.get("scores"),
             source=str(path),
         )
     except (KeyError, TypeError) as error:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from detectron2.structures import Instances
 from torch import Tensor
@@ -120,3 +121,13 @@ class Targets:
         valid = torch.arange(boxes.shape[1]) < torch.tensor(counts)[:, None]
         moved = [x.to(device, non_blocking=True) for x in (padded_classes, boxes, valid)]
         return cls(classes=moved[0], boxes=moved[1], valid=moved[2], counts=counts)
+
+
+@dataclass
+class Explanation:
+    """Intermediate results for one whole image, in its pixels. A model without DeFE leaves the two maps at zero."""
+
+    density: np.ndarray  # (height, width), relative to the maximum of each tile
+    active: np.ndarray  # (height, width) bool: inside an active window
+    kept: np.ndarray  # (queries, 2): the centres (x, y) of the queries
+    dropped: np.ndarray  # (others, 2): those of the candidates that PAQI dropped

@@ -1,0 +1,19 @@
+"""What all loaders share. A config adds `preprocessing`, the mapper's augmentations and a `dataset`."""
+
+from detectron2.config import LazyCall as L
+
+from dome_detr_d2.data.loaders import EvalLoader, TrainLoader
+from dome_detr_d2.data.mapper import TrainingMapper
+from dome_detr_d2.data.registration import get_records
+from dome_detr_d2.evaluation import TinyObjectEvaluator
+
+dataloader = {
+    "train": L(TrainLoader)(
+        dataset=L(get_records)(name="${dataset.train}"),
+        mapper=L(TrainingMapper)(augmentations=[]),
+        total_batch_size=8,
+        num_workers=2,
+    ),
+    "test": L(EvalLoader)(dataset=L(get_records)(name="${dataset.eval}"), batch_size=4, num_workers=2),
+    "evaluator": L(TinyObjectEvaluator)(dataset_name="${dataset.eval}", protocol="aitod"),
+}

@@ -1,0 +1,16 @@
+train = {
+    "output_dir": "output/train",
+    "init_checkpoint": "",  # One of ours or one of the authors'. It replaces the backbone's ImageNet weights.
+    "max_iter": 10000,
+    "seed": 0,  # -1 draws one.
+    "device": "auto",  # CUDA if there is one.
+    "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, bfloat16, float16.
+    "accumulation_steps": 1,  # Each process works through its share of the batch in this many parts.
+    "freeze_batch_norm": False,
+    "clip_norm": 0.1,
+    "max_skipped_steps": 20,  # This many non-finite steps in a row stop the run.
+    "ema": {"decay": 0.9999, "ramp": 1000},
+    "checkpointer": {"period": 1000, "max_to_keep": 3},
+    "eval_period": 1000,  # 0 evaluates only at the end.
+    "log_period": 20,
+}

@@ -1,0 +1,38 @@
+"""Dome-DETR-S for your own COCO-format folder: dataset.path=DIR.
+
+It trains on crops at the images' own resolution, and is evaluated and run in overlapping tiles of that size.
+"""
+
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+from fvcore.common.param_scheduler import CosineParamScheduler
+
+from dome_detr_d2.data.crops import ObjectCrop
+from dome_detr_d2.data.preprocessing import Preprocessing
+from dome_detr_d2.engine.optimizer import with_warmup
+
+from ..common.dataloader import dataloader
+from ..common.models.dome_s import model
+from ..common.optimizer import optimizer
+from ..common.train import train
+
+dataset = {"path": "", "train": "custom_train", "eval": "custom_val", "crop_size": 640}
+
+dataloader.preprocessing = L(Preprocessing)(tile="${dataset.crop_size}", overlap=0.25, resize=0)
+dataloader.train.mapper.augmentations = [
+    L(ObjectCrop)(size="${dataset.crop_size}", around_objects=0.8),
+    L(T.RandomFlip)(),
+    L(T.RandomBrightness)(intensity_min=0.8, intensity_max=1.2),
+    L(T.RandomContrast)(intensity_min=0.8, intensity_max=1.2),
+]
+
+# A crop has few windows, so a dense one must not activate its neighbours. And objects reach right to its edge.
+model.neck.windows.spread = False
+model.queries.border = 0.0
+
+lr_multiplier = L(with_warmup)(
+    scheduler=L(CosineParamScheduler)(start_value=1.0, end_value=0.02),
+    warmup_iters=500,
+    max_iter="${train.max_iter}",
+)
+train.ema.decay = 0.999

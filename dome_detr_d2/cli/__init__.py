@@ -1,0 +1,20 @@
+"""The `dome-detr` program. Each command's module is imported only when it runs, so that --help is instant."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from ..errors import UserError
+from .arguments import make_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns the exit status."""
+    args = make_parser().parse_args(argv)
+    try:
+        return importlib.import_module(f".{args.command}", __name__).run(args) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

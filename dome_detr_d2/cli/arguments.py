@@ -1,0 +1,54 @@
+"""Every command's arguments."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="dome-detr", description="Dome-DETR, a detector for tiny objects in aerial images.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary, add_arguments in [
+        ("demo", "Train a small model on built-in scenes, evaluate it and draw pictures.", _demo),
+        ("train", "Train or evaluate a config. This is train_net.py.", _train),
+        ("predict", "Detect objects in images, and write detections.json and pictures.", _predict),
+    ]:
+        add_arguments(commands.add_parser(name, help=summary, description=summary))
+    return parser
+
+
+def _config(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--config-file", required=True, metavar="FILE", help="a config file, or a packaged one such as custom/dome_n"
+    )
+    _overrides(parser)
+
+
+def _overrides(parser: ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="config settings, such as train.max_iter=500")
+
+
+def _demo(parser: ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, metavar="DIR", help="default: a new folder under ./output")
+    _overrides(parser)
+
+
+def _train(parser: ArgumentParser) -> None:
+    _config(parser)
+    parser.add_argument("--resume", action="store_true", help="continue the run in train.output_dir, if there is one")
+    parser.add_argument("--eval-only", action="store_true", help="evaluate train.init_checkpoint")
+    parser.add_argument(
+        "--num-gpus", type=int, default=1, help="processes on each machine: GPUs, or else CPU processes"
+    )
+    parser.add_argument("--num-machines", type=int, default=1)
+    parser.add_argument("--machine-rank", type=int, default=0, help="this machine's number, from 0")
+    parser.add_argument("--dist-url", default="auto", help="with several machines: tcp://FIRST_MACHINE:PORT")
+
+
+def _predict(parser: ArgumentParser) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="one of ours, or one that the authors released")
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images, and folders of images")
+    parser.add_argument("--output", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--threshold", type=float, default=0.3, metavar="T", help="the lowest score kept (default 0.3)")
+    parser.add_argument("--tile", type=int, metavar="PX", help="the tile size, instead of the checkpoint's; 0 for none")
+    parser.add_argument("--explain", action="store_true", help="also draw the density, active windows and queries")
+    parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: CUDA if there is one)")

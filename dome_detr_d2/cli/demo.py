@@ -1,0 +1,44 @@
+"""`dome-detr demo`: built-in scenes through the ordinary training and prediction paths."""
+
+from argparse import Namespace
+from itertools import count
+from pathlib import Path
+
+from ..config import load_config
+from ..data.images import write_image
+from ..data.scenes import make_scene, write_scenes
+from ..engine import runs
+from ..engine.run_folder import RunFolder
+from ..errors import UserError
+from ..inference import Predictor
+from ..visualization import draw_explanation
+
+_SEEDS = {"train": range(300), "val": range(10_000, 10_060)}
+
+
+def run(args: Namespace) -> None:
+    output = args.output or _new_folder()
+    folder = RunFolder(output)
+    if folder.has_checkpoints():
+        raise UserError(f"{output} holds an earlier run's checkpoints. Choose another --output.")
+    cfg = load_config("demo", [f"dataset.path={output / 'scenes'}", f"train.output_dir={output}", *args.overrides])
+
+    print(f"Drawing {sum(map(len, _SEEDS.values()))} scenes into {output / 'scenes'}", flush=True)
+    write_scenes(output / "scenes", _SEEDS)
+    scores = runs.train(cfg, args.overrides)
+
+    predictor = Predictor(folder.final, device=cfg.train.device)
+    scenes = sorted(map(make_scene, _SEEDS["val"]), key=lambda scene: len(scene.boxes))
+    for name, place in {"empty": 0, "sparse": 0.25, "busy": 0.65, "crowded": 1}.items():
+        image = scenes[round(place * (len(scenes) - 1))].image
+        bgr = image[..., ::-1]
+        picture = draw_explanation(image, predictor(bgr), predictor.explain(bgr), predictor.class_names)
+        write_image(picture, output / "pictures" / f"{name}.png")
+
+    print(f"\nOn {len(scenes)} unseen scenes: AP50 {scores['AP50']:.1f}, AP {scores['AP']:.1f}")
+    print(f"Pictures: {output / 'pictures'}\nModel:    {folder.final}")
+
+
+def _new_folder() -> Path:
+    names = (Path("output") / ("demo" if i == 1 else f"demo-{i}") for i in count(1))
+    return next(path for path in names if not path.exists())

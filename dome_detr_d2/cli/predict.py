@@ -1,0 +1,82 @@
+"""`dome-detr predict`."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ..data.images import IMAGE_SUFFIXES, read_image, write_image
+from ..errors import UserError
+from ..evaluation.results import write_coco_results
+from ..evaluation.tables import Detections
+from ..inference import Predictor
+from ..visualization import draw_detections, draw_explanation
+
+
+def run(args: Namespace) -> int:
+    """The status is 1 if an image could not be read. The others are still done."""
+    images = _find_images(args.inputs, args.output)
+    pictures = _picture_paths(images, args.output)
+    predictor = Predictor(args.checkpoint, score_threshold=args.threshold, device=args.device, tile=args.tile)
+    counts: list[int] = []
+
+    def detect_all() -> Iterator[tuple[dict[str, Any], Detections]]:
+        for image_id, (name, path) in enumerate(tqdm(images.items(), unit="image", disable=None), start=1):
+            try:
+                image = read_image(path)
+            except UserError as error:
+                tqdm.write(f"error: {error}", file=sys.stderr)
+                continue
+            bgr = image[..., ::-1]
+            found = predictor(bgr)
+            write_image(draw_detections(image, found, predictor.class_names), pictures[name])
+            if args.explain:
+                panels = draw_explanation(image, found, predictor.explain(bgr), predictor.class_names)
+                write_image(panels, pictures[name].with_suffix(f".explained{pictures[name].suffix}"))
+            counts.append(len(found))
+            yield {"image_id": image_id, "file_name": name}, Detections.from_instances(found, image_id)
+
+    classes = zip(predictor.category_ids, predictor.class_names, strict=True)
+    results = args.output / "detections.json"
+    write_coco_results(detect_all(), [{"category_id": i, "category_name": name} for i, name in classes], results)
+    print(f"{sum(counts)} detections in {len(counts)} of {len(images)} images: {results}")
+    return int(len(counts) < len(images))
+
+
+def _find_images(inputs: list[Path], output: Path) -> dict[str, Path]:
+    """By their paths below the innermost folder that holds them all, which keeps equal file names apart."""
+    files = []
+    for path in inputs:
+        if path.is_dir():
+            found = sorted(file for file in path.rglob("*") if _is_image(file, path, output))
+            if not found:
+                raise UserError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
+            files += found
+        elif path.is_file():
+            files.append(path)
+        else:
+            raise UserError(f"There is no file or folder {path}.")
+    files = [file.parent.resolve() / file.name for file in files]
+    root = os.path.commonpath([file.parent for file in files])
+    return {file.relative_to(root).as_posix(): file for file in files}
+
+
+def _is_image(file: Path, folder: Path, output: Path) -> bool:
+    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+    earlier_picture = folder.resolve() in output.resolve().parents and output.resolve() in file.resolve().parents
+    return file.suffix.lower() in IMAGE_SUFFIXES and not hidden and not earlier_picture and file.is_file()
+
+
+def _picture_paths(images: dict[str, Path], output: Path) -> dict[str, Path]:
+    paths = {
+        name: output / (name if name.lower().endswith((".jpg", ".jpeg", ".png")) else f"{name}.jpg") for name in images
+    }
+    sources = {file.resolve() for file in images.values()}
+    for path in paths.values():
+        if path.resolve() in sources:
+            raise UserError(f"The picture {path} would replace an input image. Choose another --output.")
+    return paths

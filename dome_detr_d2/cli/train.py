@@ -1,0 +1,29 @@
+"""`dome-detr train`, which is also train_net.py."""
+
+from argparse import Namespace
+from functools import partial
+
+from ..config import load_config
+from ..engine import runs
+from ..engine.launch import Cluster, launch
+from ..runtime import choose_device
+
+
+def run(args: Namespace) -> None:
+    cfg = load_config(args.config_file, args.overrides)  # So that a mistake in it is reported once, not by every rank.
+    cluster = Cluster(
+        device_type=choose_device(cfg.train.device).type,
+        processes=args.num_gpus,
+        machines=args.num_machines,
+        machine_rank=args.machine_rank,
+        url=args.dist_url,
+    )
+    launch(partial(_on_each_rank, args), cluster)
+
+
+def _on_each_rank(args: Namespace) -> None:
+    cfg = load_config(args.config_file, args.overrides)
+    if args.eval_only:
+        runs.evaluate(cfg, args.overrides)
+    else:
+        runs.train(cfg, args.overrides, args.resume)

@@ -1,0 +1,42 @@
+"""Training crops at the image's own resolution."""
+
+import numpy as np
+from detectron2.data import transforms as T
+
+_LEAST_VISIBLE = 0.25
+
+
+class PaddedCrop(T.CropTransform):
+    """A crop that is black where it passes the image's right or bottom edge."""
+
+    def apply_image(self, img: np.ndarray) -> np.ndarray:
+        crop = super().apply_image(img)
+        return np.pad(crop, [(0, self.h - crop.shape[0]), (0, self.w - crop.shape[1]), (0, 0)])
+
+    def apply_box(self, box: np.ndarray) -> np.ndarray:
+        """Boxes of which only a sliver is left come out empty."""
+        moved = super().apply_box(box)
+        clipped = moved.clip(0, [self.w, self.h] * 2)
+        # An object larger than the crop is measured by the most of it that a crop could show.
+        most = np.minimum(moved[:, 2:] - moved[:, :2], [self.w, self.h]).prod(1)
+        return clipped * ((clipped[:, 2:] - clipped[:, :2]).prod(1) >= _LEAST_VISIBLE * most)[:, None]
+
+
+class ObjectCrop(T.Augmentation):
+    """A square crop of `size` px. With probability `around_objects` it holds a random object's centre.
+
+    Tiny objects cover so little of an image that most crops placed at random would show only background.
+    """
+
+    def __init__(self, *, size: int, around_objects: float) -> None:
+        super().__init__()
+        self._init(locals())
+
+    def get_transform(self, image: np.ndarray, boxes: np.ndarray) -> T.Transform:
+        extent = np.array(image.shape[1::-1])
+        if len(boxes) and np.random.rand() < self.around_objects:
+            point = boxes[np.random.randint(len(boxes))].reshape(2, 2).mean(0)
+        else:
+            point = np.random.rand(2) * extent
+        x0, y0 = (point - np.random.rand(2) * self.size).clip(0, np.maximum(extent - self.size, 0)).round().astype(int)
+        return PaddedCrop(x0, y0, self.size, self.size)

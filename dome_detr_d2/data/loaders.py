@@ -1,0 +1,136 @@
+"""Data loaders. A training batch depends on the seed and the iteration alone, not on workers, ranks or restarts."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from detectron2.data import DatasetFromList
+from detectron2.utils import comm
+from torch.utils.data import DataLoader, Dataset
+
+from ..errors import UserError
+from .coco import Record
+from .images import read_image
+from .mapper import Step, TrainingMapper
+
+Batch = list[dict[str, Any]]
+
+
+class TrainLoader:
+    """Goes through the dataset in a new order each epoch. Every rank makes its share of `total_batch_size`."""
+
+    def __init__(
+        self, *, dataset: list[Record], mapper: TrainingMapper, total_batch_size: int, num_workers: int
+    ) -> None:
+        ranks = comm.get_world_size()
+        if total_batch_size < 1 or total_batch_size % ranks:
+            raise UserError(
+                f"dataloader.train.total_batch_size ({total_batch_size}) must be a positive multiple of the "
+                f"number of processes ({ranks})."
+            )
+        self.dataset = DatasetFromList(dataset, copy=False)
+        self.mapper = mapper
+        self.total_batch_size = total_batch_size
+        self.num_workers = num_workers
+        self.batch_size = total_batch_size // ranks
+        self._offset = comm.get_rank() * self.batch_size
+
+    def batches(self, *, start: int, stop: int, seed: int) -> Generator[Batch, None, None]:
+        """The batches of iterations `start` to `stop - 1`, in a run of `stop` iterations."""
+        return _in_workers(partial(self._batch, max_iter=stop, seed=seed), range(start, stop), self.num_workers)
+
+    def _batch(self, iteration: int, *, max_iter: int, seed: int) -> Batch:
+        step = Step(iteration / max_iter, np.random.default_rng([seed, 0, iteration]).random(), self._draw_record)
+        first = iteration * self.total_batch_size + self._offset
+        batch = []
+        for position in range(first, first + self.batch_size):
+            epoch, place = divmod(position, len(self.dataset))
+            np.random.seed([seed, position])  # Detectron2's augmentations draw from this generator.
+            batch.append(self.mapper(self.dataset[_order(len(self.dataset), seed, epoch)[place]], step))
+        return batch
+
+    def _draw_record(self) -> Record:
+        return self.dataset[np.random.randint(len(self.dataset))]
+
+
+class EvalLoader:
+    """This rank's share of the images, each exactly once, as RGB arrays under `image`."""
+
+    def __init__(self, *, dataset: list[Record], batch_size: int, num_workers: int) -> None:
+        share = [
+            {"image_id": record["image_id"], "file_name": record["file_name"]}
+            for record in dataset[comm.get_rank() :: comm.get_world_size()]
+        ]
+        self.groups = [share[i : i + batch_size] for i in range(0, len(share), batch_size)]
+        self.num_workers = num_workers
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return _in_workers(_read_images, self.groups, self.num_workers)
+
+
+def _read_images(records: list[Record]) -> Batch:
+    return [record | {"image": read_image(record["file_name"])} for record in records]
+
+
+@lru_cache(maxsize=2)
+def _order(length: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 1, epoch]).permutation(length)
+
+
+@dataclass
+class _Calls(Dataset):
+    function: Callable[[Any], Batch]
+
+    def __getitem__(self, argument: Any) -> Batch | UserError:
+        try:
+            return self.function(argument)
+        except UserError as error:
+            return error  # Raised in a worker, it would reach the user wrapped in a traceback.
+
+
+def _in_workers(
+    function: Callable[[Any], Batch], arguments: Sequence, num_workers: int
+) -> Generator[Batch, None, None]:
+    loader = DataLoader(
+        _Calls(function),
+        sampler=arguments,
+        batch_size=None,
+        collate_fn=_unchanged,
+        num_workers=num_workers,
+        worker_init_fn=_start_worker,
+        pin_memory=torch.cuda.is_available(),
+        # Ranks are spawned, and their workers would be too: each would import PyTorch again.
+        multiprocessing_context="fork" if num_workers else None,
+    )
+    for result in loader:
+        if isinstance(result, UserError):
+            raise result
+        yield result
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(worker: int) -> None:
+    """Ctrl-C and job schedulers signal every process. Workers must outlast that, so that training can save."""
+    cv2.setNumThreads(0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def exit_when_the_parent_says() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    threading.Thread(target=exit_when_the_parent_says, daemon=True).start()

@@ -1,0 +1,83 @@
+"""From a dataset dict to the model's input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.data import transforms as T
+from detectron2.structures import Boxes, BoxMode, Instances
+
+from .coco import Record
+from .density import density_target
+from .images import read_image
+
+_SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
+
+
+@dataclass(frozen=True)
+class Step:
+    """What augmentations may know of the training step that a sample is for."""
+
+    progress: float  # The share of training that is done.
+    batch_draw: float  # Uniform in [0, 1), and the same for the whole batch.
+    draw_record: Callable[[], Record]  # Gives a random other image.
+
+
+@dataclass
+class Sample:
+    image: np.ndarray  # (height, width, 3) RGB in uint8
+    boxes: np.ndarray  # (N, 4) corners in pixels
+    classes: np.ndarray  # (N,)
+
+    def clipped(self) -> "Sample":
+        """With its boxes cut to the image, and without those that are then under a pixel."""
+        boxes = self.boxes.clip(0, self.image.shape[1::-1] * 2)
+        keep = (boxes[:, 2:] - boxes[:, :2]).min(1) >= _SMALLEST_SIDE
+        return Sample(self.image, boxes[keep], self.classes[keep])
+
+
+class TrainingMapper:
+    """Reads and augments an image, and adds its density target.
+
+    Args:
+        augmentations: Detectron2's or ours. Besides `image` and `boxes`, their `get_transform` can ask for `step`.
+    """
+
+    def __init__(self, *, augmentations: Sequence[T.Augmentation]) -> None:
+        self.augmentations = T.AugmentationList(list(augmentations))
+
+    def __call__(self, record: Record, step: Step | None = None) -> dict[str, Any]:
+        sample = self._augmented(record, step)
+        size = (sample.image.shape[0], sample.image.shape[1])
+        boxes = Boxes(torch.from_numpy(sample.boxes))
+        return {
+            "image": torch.from_numpy(sample.image.copy()).permute(2, 0, 1),
+            "instances": Instances(size, gt_boxes=boxes, gt_classes=torch.from_numpy(sample.classes)),
+            "density": density_target(boxes.tensor, size),
+        }
+
+    def _augmented(self, record: Record, step: Step | None) -> Sample:
+        sample = read_sample(record)
+        inputs = T.AugInput(sample.image, boxes=sample.boxes)
+        inputs.step = step
+        self.augmentations(inputs)
+        return Sample(inputs.image, inputs.boxes, sample.classes).clipped()
+
+
+def read_sample(record: Record) -> Sample:
+    """The image with the objects to train on."""
+    objects = [item for item in record.get("annotations", []) if not (item.get("iscrowd") or item.get("ignore"))]
+    boxes = box_array(objects)
+    boxes[:, 2:] += boxes[:, :2]
+    classes = np.array([item["category_id"] for item in objects], dtype=np.int64)
+    return Sample(read_image(record["file_name"]), boxes, classes).clipped()
+
+
+def box_array(annotations: Sequence[dict[str, Any]]) -> np.ndarray:
+    """(N, 4) as (x, y, w, h). `BoxMode.convert` on each annotation would cost more than decoding the image."""
+    boxes = np.array([item["bbox"] for item in annotations], dtype=np.float64).reshape(-1, 4)
+    as_corners = np.array([item["bbox_mode"] == BoxMode.XYXY_ABS for item in annotations], dtype=bool)
+    boxes[as_corners, 2:] -= boxes[as_corners, :2]
+    return boxes

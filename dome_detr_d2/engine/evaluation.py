@@ -1,0 +1,54 @@
+"""Runs a model over the config's evaluation split."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import instantiate
+from detectron2.structures import Instances
+from detectron2.utils import comm
+from detectron2.utils.logger import log_every_n_seconds
+from omegaconf import DictConfig
+
+from ..data.classes import Classes
+from ..errors import UserError
+from ..inference import Detector
+from ..modeling import DomeDETR
+from .preparation import classes_of
+
+
+class SplitEvaluation:
+    """Reads the split when it is made, so that a fault in it shows before training and not hours into it."""
+
+    def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes) -> None:
+        self.detector = Detector(model, instantiate(cfg.dataloader.preprocessing))
+        self.loader = instantiate(cfg.dataloader.test)
+        self.evaluator = instantiate(cfg.dataloader.evaluator)
+        self.evaluator.output_dir = self.evaluator.output_dir or str(Path(cfg.train.output_dir) / "inference")
+
+        labelled = classes_of(cfg.dataset.eval)
+        if unknown := [name for name, i in zip(labelled.names, labelled.find_in(classes), strict=True) if i is None]:
+            raise UserError(f"{cfg.dataset.eval} has the classes {unknown}, but the model knows {list(classes.names)}.")
+        self._label_of = torch.tensor([-1 if i is None else i for i in classes.find_in(labelled)])
+
+    def __call__(self) -> dict[str, float]:
+        """The metrics in percent on the main rank, and none on the others."""
+        if comm.get_world_size() > 1:
+            # Without SyncBatchNorm each rank has its own statistics. The main rank's are the ones that get saved.
+            for buffer in self.detector.model.buffers():
+                torch.distributed.broadcast(buffer, src=0)
+
+        # Detectron2's `inference_on_dataset` fails on a rank that gets no images.
+        self.evaluator.reset()
+        for done, inputs in enumerate(self.loader, start=1):
+            outputs = self.detector([item["image"] for item in inputs])
+            self.evaluator.process(inputs, [self._relabel(output) for output in outputs])
+            log_every_n_seconds(logging.INFO, f"Evaluating: batch {done} of {len(self.loader)}", n=20, name=__name__)
+        return self.evaluator.evaluate().get("bbox", {})
+
+    def _relabel(self, output: dict[str, Any]) -> dict[str, Any]:
+        """From the model's classes to the dataset's, which may be fewer or in another order."""
+        found: Instances = output["instances"]
+        found.pred_classes = self._label_of[found.pred_classes]
+        return output | {"instances": found[found.pred_classes >= 0]}

@@ -1,0 +1,110 @@
+"""Starts the processes of a run: NCCL on GPUs, and by the same path gloo on CPUs, which Detectron2's `launch` refuses."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from multiprocessing.queues import SimpleQueue
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+from detectron2.utils import comm
+
+from ..errors import Interrupted, UserError
+
+_TIMEOUT = timedelta(minutes=30)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster:
+    device_type: str
+    processes: int  # On each machine.
+    machines: int
+    machine_rank: int
+    url: str  # "auto" finds a free port on this machine.
+
+
+def launch(main: Callable[[], object], cluster: Cluster) -> None:
+    """Runs `main` on each of this machine's ranks. Under torchrun, this process is one rank and torchrun says which."""
+    if "LOCAL_WORLD_SIZE" in os.environ and "RANK" in os.environ:
+        keys = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        rank, world_size, local_rank, processes = (int(os.environ[key]) for key in keys)
+        _check_gpus(cluster.device_type, processes)
+        _run_rank(main, cluster.device_type, "env://", rank, world_size, local_rank, processes)
+    elif min(cluster.processes, cluster.machines) < 1 or not 0 <= cluster.machine_rank < cluster.machines:
+        raise UserError("--num-gpus and --num-machines must be at least 1, and --machine-rank below --num-machines.")
+    elif cluster.processes * cluster.machines == 1:
+        main()
+    else:
+        _check_gpus(cluster.device_type, cluster.processes)
+        _spawn(main, cluster)
+
+
+def _check_gpus(device_type: str, processes: int) -> None:
+    if device_type == "cuda" and processes > torch.cuda.device_count():
+        raise UserError(f"{processes} processes need as many GPUs, but PyTorch sees {torch.cuda.device_count()}.")
+
+
+def _spawn(main: Callable[[], object], cluster: Cluster) -> None:
+    url = cluster.url
+    if url == "auto":
+        if cluster.machines > 1:
+            raise UserError("With several machines, give --dist-url tcp://FIRST_MACHINE:PORT.")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+    endings = mp.get_context("spawn").SimpleQueue()
+    ranks = mp.start_processes(_spawned, (main, cluster, url, endings), cluster.processes, join=False)
+    assert ranks is not None
+
+    def pass_on(*_: object) -> None:
+        for pid in ranks.pids():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+
+    handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        while not ranks.join():
+            pass
+    except (mp.ProcessRaisedException, mp.ProcessExitedException) as error:
+        # A rank that reported why it ended is the cause; the others' broken connections are its effect.
+        if endings.empty() and getattr(error, "signal_name", None) == "SIGTERM":
+            raise Interrupted(128 + signal.SIGTERM) from None
+        if endings.empty():
+            raise
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if not endings.empty():
+        raise endings.get()
+
+
+def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url: str, endings: SimpleQueue) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // cluster.processes))
+    rank, world_size = cluster.machine_rank * cluster.processes + local_rank, cluster.machines * cluster.processes
+    try:
+        _run_rank(main, cluster.device_type, url, rank, world_size, local_rank, cluster.processes)
+    except Interrupted as ending:
+        endings.put(ending)
+    except UserError as ending:
+        endings.put(ending)
+        sys.exit(1)  # So that the launcher ends the ranks that are waiting for this one.
+
+
+def _run_rank(
+    main: Callable[[], object], device_type: str, url: str, rank: int, world_size: int, local_rank: int, processes: int
+) -> None:
+    if device_type == "cuda":
+        torch.cuda.set_device(local_rank)
+    backend = "nccl" if device_type == "cuda" else "gloo"
+    dist.init_process_group(backend, init_method=url, rank=rank, world_size=world_size, timeout=_TIMEOUT)
+    comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes)  # Where both Detectron2s look for the local rank.
+    main()
+    comm.synchronize()
+    dist.destroy_process_group()

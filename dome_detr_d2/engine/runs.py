@@ -1,0 +1,173 @@
+"""The two things that train_net.py does, on one rank."""
+
+import logging
+import secrets
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from detectron2.config import LazyConfig, instantiate
+from detectron2.engine import default_writers, hooks
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from omegaconf import DictConfig
+from timm.layers import convert_sync_batchnorm
+from torch import nn
+
+from ..checkpoint import Checkpoint, describe, read_checkpoint
+from ..data.classes import Classes
+from ..errors import UserError
+from ..modeling import DomeDETR
+from ..runtime import choose_device, keep_freed_memory
+from .ema import MovingAverage
+from .evaluation import SplitEvaluation
+from .hooks import Evaluation, Saver
+from .precision import choose_dtype
+from .preparation import build_model, classes_of, is_test_split, register_datasets, resolve_length, start_logging
+from .run_folder import RunFolder
+from .trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]:
+    """Scores `train.init_checkpoint`, or else the last checkpoint in `train.output_dir`."""
+    path = cfg.train.init_checkpoint or RunFolder(cfg.train.output_dir).last()
+    if path is None:
+        raise UserError("Say what to evaluate: add train.init_checkpoint=FILE to the command.")
+    device = _start(cfg, Path(cfg.train.output_dir) / "inference")
+    if cfg.dataset.eval is None:
+        raise UserError("The dataset has no validation split. To score all of its images, set dataset.eval=custom_all.")
+    checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
+    cfg.model.denoiser = None
+    model = build_model(cfg, checkpoint.classes, checkpoint, overrides).to(device).eval()
+    return SplitEvaluation(cfg, model, checkpoint.classes)()
+
+
+def train(cfg: DictConfig, overrides: Sequence[str] = (), resume: bool = False) -> dict[str, float]:
+    """Trains, and returns the last evaluation's metrics.
+
+    Args:
+        overrides: those that `cfg` has had. They prevail over what a checkpoint brings along.
+    """
+    folder = RunFolder(cfg.train.output_dir)
+    if not resume and folder.has_checkpoints():
+        raise UserError(
+            f"{folder.path} holds an earlier run's checkpoints. Add --resume to continue it, or choose another "
+            "train.output_dir."
+        )
+    device = _start(cfg, folder.path)
+    classes = classes_of(cfg.dataset.train)
+    loader = instantiate(cfg.dataloader.train)
+    resolve_length(cfg, len(loader.dataset))
+    if loader.batch_size % cfg.train.accumulation_steps:
+        raise UserError(f"train.accumulation_steps must divide each process's {loader.batch_size} images a step.")
+
+    start, state = _starting_point(cfg, folder, classes, resume)
+    first_iter = state["iteration"] + 1 if state else 0
+    if state:
+        cfg.train.seed = state["seed"]
+    elif cfg.train.seed < 0:
+        cfg.train.seed = comm.all_gather(secrets.randbelow(2**31))[0]
+    seed_all_rng(cfg.train.seed)
+    model = _for_training(build_model(cfg, classes, start, overrides), device, cfg.train.freeze_batch_norm)
+    average = MovingAverage(model, **cfg.train.ema)
+    checkpoint = Checkpoint(
+        weights=average.model.state_dict(),
+        architecture=describe(cfg.model),
+        classes=classes,
+        preprocessing=instantiate(cfg.dataloader.preprocessing),
+    )
+    evaluation = _evaluation_hook(cfg, folder, checkpoint, average.model)
+    if comm.is_main_process():
+        LazyConfig.save(cfg, str(folder.path / "config.yaml"))
+
+    cfg.optimizer.params.model = model
+    with closing(loader.batches(start=first_iter, stop=cfg.train.max_iter, seed=cfg.train.seed)) as batches:
+        trainer = Trainer(
+            model=model,
+            batches=batches,
+            optimizer=instantiate(cfg.optimizer),
+            average=average,
+            dtype=choose_dtype(cfg.train.precision, device),
+            accumulation_steps=cfg.train.accumulation_steps,
+            clip_norm=cfg.train.clip_norm,
+            max_skipped_steps=cfg.train.max_skipped_steps,
+            seed=cfg.train.seed,
+        )
+        if state:
+            trainer.load_state_dict(state)
+        # Evaluations take long, so the work done before each is saved too.
+        periods = [cfg.train.checkpointer.period, cfg.train.eval_period]
+        trainer.register_hooks(
+            [
+                hooks.IterationTimer(),
+                hooks.LRScheduler(scheduler=instantiate(cfg.lr_multiplier)),
+                Saver(folder, checkpoint, periods, cfg.train.checkpointer.max_to_keep),
+                evaluation,
+                _writer_hook(cfg),
+            ]
+        )
+        size = sum(parameter.numel() for parameter in model.parameters()) / 1e6
+        logger.info(
+            f"Training {size:.1f} M parameters for {cfg.train.max_iter} steps on {comm.get_world_size()} x {device}"
+        )
+        trainer.train(first_iter, cfg.train.max_iter)
+    return evaluation.scores if evaluation else {}
+
+
+def _start(cfg: DictConfig, log_dir: Path) -> torch.device:
+    device = choose_device(cfg.train.device)
+    if device.type == "cpu":
+        keep_freed_memory()
+    start_logging(log_dir)
+    register_datasets(cfg)
+    return device
+
+
+def _starting_point(
+    cfg: DictConfig, folder: RunFolder, classes: Classes, resume: bool
+) -> tuple[Checkpoint | None, dict | None]:
+    """The checkpoint to start from and, if the run continues, the trainer's state."""
+    path = folder.last() if resume else None
+    if path is None:
+        return read_checkpoint(cfg.train.init_checkpoint, classes) if cfg.train.init_checkpoint else None, None
+    last = read_checkpoint(path)
+    if last.training is None:
+        raise UserError(f"{path} holds weights only. Start a new run from it with train.init_checkpoint.")
+    if last.classes.names != classes.names:
+        raise UserError(f"{path} was trained on {list(last.classes.names)}, not on {list(classes.names)}.")
+    if last.training["iteration"] >= cfg.train.max_iter:
+        raise UserError(f"{path} has had {last.training['iteration'] + 1} steps, more than train.max_iter.")
+    return last, last.training
+
+
+def _for_training(model: DomeDETR, device: torch.device, freeze_batch_norm: bool) -> DomeDETR:
+    if device.type == "cuda" and comm.get_world_size() > 1:
+        model = convert_sync_batchnorm(model)
+    model.to(device).train()
+    if freeze_batch_norm:
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm):
+                module.eval()
+    return model
+
+
+def _evaluation_hook(cfg: DictConfig, folder: RunFolder, checkpoint: Checkpoint, model: DomeDETR) -> Evaluation | None:
+    if cfg.dataset.eval is None:
+        return None
+    keep_best = not is_test_split(cfg.dataset.eval)
+    if not keep_best:
+        logger.info(f"{cfg.dataset.eval} is a test split, so no best checkpoint is chosen on it.")
+    return Evaluation(
+        folder, checkpoint, cfg.train.eval_period, SplitEvaluation(cfg, model, checkpoint.classes), keep_best
+    )
+
+
+def _writer_hook(cfg: DictConfig) -> hooks.PeriodicWriter | None:
+    if not comm.is_main_process():
+        return None
+    # Writers see only a scalar's latest value, so they must run at least as often as the evaluation.
+    period = min(cfg.train.log_period, cfg.train.eval_period or cfg.train.log_period)
+    return hooks.PeriodicWriter(default_writers(cfg.train.output_dir, cfg.train.max_iter), period)

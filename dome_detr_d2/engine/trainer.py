@@ -1,0 +1,153 @@
+"""One training step, and the state that a resumed run needs."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.engine import TrainerBase, create_ddp_model
+from detectron2.utils import comm
+from torch import Tensor, nn
+
+from ..checkpoint.checkpoint import load_whole
+from ..data.loaders import Batch
+from ..errors import UserError
+from ..modeling import DomeDETR
+from .ema import MovingAverage
+
+logger = logging.getLogger(__name__)
+
+
+class Trainer(TrainerBase):
+    """Detectron2's loop around a step with mixed precision, accumulation, clipping and a moving average.
+
+    Attributes:
+        wants_to_stop: set this on any rank, and after the next step `stopping` is true on all of them.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: DomeDETR,
+        batches: Iterator[Batch],
+        optimizer: torch.optim.Optimizer,
+        average: MovingAverage,
+        dtype: torch.dtype,
+        accumulation_steps: int,
+        clip_norm: float,
+        max_skipped_steps: int,
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.batches = batches
+        self.optimizer = optimizer
+        self.average = average
+        self.accumulation_steps = accumulation_steps
+        self.clip_norm = clip_norm
+        self.max_skipped_steps = max_skipped_steps
+        self.seed = seed
+        self.wants_to_stop = self.stopping = False
+
+        device = model.device
+        device_ids = [device] if device.type == "cuda" else None
+        self._parallel = create_ddp_model(model, device_ids=device_ids, broadcast_buffers=False)
+        self._autocast = torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+        self._scaler = torch.GradScaler(device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
+        self._statistics = _BufferBackup(model)
+        self._skipped_in_a_row = 0
+
+    def run_step(self) -> None:
+        start = time.perf_counter()
+        batch = next(self.batches)
+        self.storage.put_scalar("data_time", time.perf_counter() - start)
+
+        # Denoising draws from this generator, and a resumed run must draw the same.
+        torch.manual_seed(np.random.SeedSequence([self.seed, self.iter, comm.get_rank()]).generate_state(1)[0])
+        self._statistics.save()
+        losses = self.compute_gradients(batch)
+        self._scaler.unscale_(self.optimizer)
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm, foreach=True)
+
+        # After this exchange all ranks hold the same numbers, so they skip and stop together.
+        shared = torch.stack([*losses.values(), norm, torch.full_like(norm, self.wants_to_stop)])
+        if comm.get_world_size() > 1:
+            torch.distributed.all_reduce(shared)
+        *values, grad_norm, votes_to_stop = (shared / comm.get_world_size()).tolist()
+        self.stopping = votes_to_stop > 0
+
+        if math.isfinite(sum(values) + grad_norm):
+            self.optimizer.step()
+            self.average.update()
+            self._skipped_in_a_row = 0
+            self.storage.put_scalars(
+                total_loss=sum(values), grad_norm=grad_norm, **dict(zip(losses, values, strict=True))
+            )
+        else:
+            self._skip([name for name, value in zip(losses, values, strict=True) if not math.isfinite(value)])
+        self._scaler.update()
+
+    def compute_gradients(self, batch: Batch) -> dict[str, Tensor]:
+        """Leaves the batch's gradients, averaged over the ranks, in the model. Returns this rank's losses."""
+        self.optimizer.zero_grad()
+        size = len(batch) // self.accumulation_steps
+        total = torch.zeros(())
+        for start in range(0, len(batch), size):
+            waits = self._parallel is not self.model and start + size < len(batch)
+            with self._parallel.no_sync() if waits else nullcontext():
+                with self._autocast:
+                    losses = self._parallel(batch[start : start + size])
+                share = torch.stack(list(losses.values())) / self.accumulation_steps
+                self._scaler.scale(share.sum()).backward()
+            total = share.detach() + total
+        return dict(zip(losses, total, strict=True))
+
+    def _skip(self, bad_losses: list[str]) -> None:
+        self._statistics.restore()
+        self._skipped_in_a_row += 1
+        self.storage.put_scalar("skipped_in_a_row", self._skipped_in_a_row, smoothing_hint=False)
+        logger.warning(f"Iteration {self.iter} is skipped. Not finite: {', '.join(bad_losses) or 'the gradient'}.")
+        if self._skipped_in_a_row >= self.max_skipped_steps:
+            raise UserError(
+                f"{self._skipped_in_a_row} steps in a row were not finite, so training stops at iteration {self.iter}. "
+                "Try a lower optimizer.lr, or train.precision=float32."
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "iteration": self.iter,
+            "seed": self.seed,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "average_updates": self.average.updates,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_whole(self.model, state["model"], "The checkpoint")
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.average.updates = state["average_updates"]
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])
+
+
+class _BufferBackup:
+    """BatchNorm's statistics change in the forward pass, before anyone knows whether the step is sound."""
+
+    def __init__(self, model: nn.Module) -> None:
+        # One list a dtype, or each copy becomes a kernel of its own.
+        dtypes = {buffer.dtype for buffer in model.buffers()}
+        self._live = [[buffer for buffer in model.buffers() if buffer.dtype == dtype] for dtype in dtypes]
+        self._saved = [[buffer.clone() for buffer in buffers] for buffers in self._live]
+
+    def save(self) -> None:
+        for saved, live in zip(self._saved, self._live, strict=True):
+            torch._foreach_copy_(saved, live)
+
+    def restore(self) -> None:
+        for saved, live in zip(self._saved, self._live, strict=True):
+            torch._foreach_copy_(live, saved)

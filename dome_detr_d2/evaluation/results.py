@@ -1,0 +1,34 @@
+"""Writes detections as a COCO results list."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..files import atomic_write
+from .tables import Detections
+
+
+def write_coco_results(
+    images: Iterable[tuple[dict[str, Any], Detections]], class_fields: Sequence[dict[str, Any]], path: Path
+) -> None:
+    """Each entry has its image's fields, its class's fields, `bbox` and `score`.
+
+    Written image by image: a benchmark's millions of entries would take gigabytes as dicts.
+    """
+    by_class = [json.dumps(fields)[1:-1] for fields in class_fields]
+    with atomic_write(path) as file:
+        file.write(b"[")
+        separator = b"\n"
+        for image_fields, found in images:
+            start = json.dumps(image_fields)[:-1]
+            entries = [
+                f'{start}, {by_class[k]}, "bbox": [{x:.3f}, {y:.3f}, {w:.3f}, {h:.3f}], "score": {score:.6f}}}'
+                for k, (x, y, w, h), score in zip(
+                    found.classes.tolist(), found.boxes.tolist(), found.scores.tolist(), strict=True
+                )
+            ]
+            if entries:
+                file.write(separator + ",\n".join(entries).encode())
+                separator = b",\n"
+        file.write(b"\n]\n")

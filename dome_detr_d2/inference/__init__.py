@@ -1,0 +1,6 @@
+"""Running a trained model on whole images."""
+
+from .detector import Detector
+from .predictor import Predictor
+
+__all__ = ["Detector", "Predictor"]

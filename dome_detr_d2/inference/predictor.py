@@ -1,0 +1,93 @@
+"""The Python interface: a checkpoint and images in, `Instances` out."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import overload
+
+import numpy as np
+import torch
+from detectron2.structures import Instances
+from PIL import Image
+
+from ..checkpoint import read_checkpoint
+from ..data.images import read_image, to_rgb
+from ..errors import UserError
+from ..files import PathLike
+from ..modeling.structures import Explanation
+from ..runtime import choose_device, keep_freed_memory
+from .detector import Detector
+from .explanation import explain
+
+ImageLike = PathLike | Image.Image | np.ndarray
+
+_IMAGES_AT_ONCE = 8  # Enough to fill a GPU's batch, without a long list all in memory.
+
+
+class Predictor:
+    """Detects objects with one of our checkpoints or one of the authors'.
+
+    Args:
+        score_threshold: detections that score less are left out.
+        device: CUDA if there is one, unless given.
+        tile: the side of the tiles in pixels, instead of the checkpoint's. 0 takes every image whole.
+
+    Attributes:
+        class_names: what `pred_classes` index.
+        category_ids: each class's id in the training data.
+    """
+
+    def __init__(
+        self,
+        checkpoint: PathLike,
+        *,
+        score_threshold: float = 0.3,
+        device: str | torch.device | None = None,
+        tile: int | None = None,
+    ) -> None:
+        if not 0 <= score_threshold <= 1:
+            raise UserError(f"The score threshold must be between 0 and 1; got {score_threshold}.")
+        device = choose_device(device)
+        if device.type == "cpu":
+            keep_freed_memory()
+        loaded = read_checkpoint(checkpoint)
+        preprocessing = loaded.preprocessing if tile is None else replace(loaded.preprocessing, tile=tile)
+        self.detector = Detector(loaded.build_model().to(device), preprocessing)
+        self.score_threshold = score_threshold
+        self.class_names = list(loaded.classes.names)
+        self.category_ids = list(loaded.classes.ids)
+
+    @overload
+    def __call__(self, images: ImageLike) -> Instances: ...
+    @overload
+    def __call__(self, images: Sequence[ImageLike]) -> list[Instances]: ...
+    def __call__(self, images: ImageLike | Sequence[ImageLike]) -> Instances | list[Instances]:
+        """`pred_boxes` in the image's pixels, `scores` and `pred_classes`, best first and on the CPU.
+
+        Args:
+            images: a path, a PIL image, a BGR array (height, width, 3) in uint8, or a list of these for a list.
+        """
+        if not isinstance(images, list | tuple):
+            return self._detect([images])[0]
+        starts = range(0, len(images), _IMAGES_AT_ONCE)
+        return [found for start in starts for found in self._detect(images[start : start + _IMAGES_AT_ONCE])]
+
+    def explain(self, image: ImageLike) -> Explanation:
+        """The density map, the active windows and the queries behind an image's detections."""
+        return explain(self.detector, _as_rgb(image))
+
+    def _detect(self, images: Sequence[object]) -> list[Instances]:
+        found = [output["instances"] for output in self.detector([_as_rgb(image) for image in images])]
+        return [instances[instances.scores >= self.score_threshold] for instances in found]
+
+
+def _as_rgb(image: object) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return read_image(image)
+    if isinstance(image, Image.Image):
+        return to_rgb(image, "The image")
+    if not isinstance(image, np.ndarray):
+        raise UserError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
+        raise UserError(f"An image array must be BGR (height, width, 3) in uint8, not {image.shape} in {image.dtype}.")
+    return image[..., ::-1]
