@@ -18,7 +18,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> DictConfig:
-    """Loads a config file, or a packaged config by a name such as `custom/dome_n`, and applies `key=value` overrides."""
+    """Loads a config file, or a packaged one by a name such as `custom/dome_n`, with `key=value` overrides."""
     packaged = CONFIGS / f"{name.removeprefix('configs/').removesuffix('.py')}.py"
     path = next((path for path in (Path(name), packaged) if path.is_file()), None)
     if path is None or path.suffix not in (".py", ".yaml", ".yml"):

@@ -1,9 +1,8 @@
 """Dome-DETR-M for your own COCO-format folder: dataset.path=DIR."""
 
+from ..common.crops import adapt_to_crops
 from ..common.models.dome_m import model
 from .dome_s import dataloader, dataset, lr_multiplier, optimizer, train
-from .dome_s import model as on_crops
 
-model.neck.windows = on_crops.neck.windows
-model.queries.border = on_crops.queries.border
+adapt_to_crops(model)
 optimizer.params.backbone_lr = 2e-5

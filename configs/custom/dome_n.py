@@ -1,11 +1,10 @@
 """Dome-DETR-N for your own COCO-format folder: dataset.path=DIR. It trains from random weights on a CPU."""
 
+from ..common.crops import adapt_to_crops
 from ..common.models.dome_n import model
 from .dome_s import dataloader, dataset, lr_multiplier, optimizer, train
-from .dome_s import model as on_crops
 
-model.neck.windows = on_crops.neck.windows
-model.queries.border = on_crops.queries.border
+adapt_to_crops(model)
 
 dataset.crop_size = 160
 model.neck.windows.size = 4  # 32 px, for 5 x 5 windows a crop.

@@ -11,6 +11,7 @@ from dome_detr_d2.data.crops import ObjectCrop
 from dome_detr_d2.data.preprocessing import Preprocessing
 from dome_detr_d2.engine.optimizer import with_warmup
 
+from ..common.crops import adapt_to_crops
 from ..common.dataloader import dataloader
 from ..common.models.dome_s import model
 from ..common.optimizer import optimizer
@@ -26,9 +27,7 @@ dataloader.train.mapper.augmentations = [
     L(T.RandomContrast)(intensity_min=0.8, intensity_max=1.2),
 ]
 
-# A crop has few windows, so a dense one must not activate its neighbours. And objects reach right to its edge.
-model.neck.windows.spread = False
-model.queries.border = 0.0
+adapt_to_crops(model)
 
 lr_multiplier = L(with_warmup)(
     scheduler=L(CosineParamScheduler)(start_value=1.0, end_value=0.02),

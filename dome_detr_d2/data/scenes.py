@@ -97,7 +97,7 @@ def _ground(rng: Random, height: int, width: int) -> np.ndarray:
 
 
 def make_scene(seed: int, height: int = 320, width: int = 320) -> Sample:
-    """One scene in ten is empty. The others have from one object to about a hundred for each 320 x 320 px, in groups."""
+    """One scene in ten is empty. The others have up to about a hundred objects for each 320 x 320 px, in groups."""
     rng = np.random.default_rng(seed)
     image = _ground(rng, height, width)
     count = 0 if rng.random() < 0.1 else int((1 + 110 * rng.random() ** 2) * height * width / 320**2) + 1

@@ -1,4 +1,4 @@
-"""Starts the processes of a run: NCCL on GPUs, and by the same path gloo on CPUs, which Detectron2's `launch` refuses."""
+"""Starts the processes of a run: on GPUs with NCCL or, unlike Detectron2's `launch`, on CPUs with gloo."""
 
 import os
 import signal

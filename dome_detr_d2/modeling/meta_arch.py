@@ -5,23 +5,27 @@ from typing import Any
 
 import torch
 from detectron2.modeling import Backbone, detector_postprocess
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import ImageList
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..ops.boxes import to_corners
-from ..ops.indexing import take
 from .decoder.decoder import Decoder
 from .decoder.denoising import Denoiser, prepend_copies
 from .decoder.selection import QuerySelector
 from .layers import conv_norm
 from .losses.criterion import Criterion
 from .neck.neck import Neck
-from .structures import Copies, Outputs, Predictions, Size, Targets
+from .postprocessing import top_detections
+from .structures import Copies, Outputs, Targets
 
 
 class DomeDETR(nn.Module):
-    """Backbone, neck, query selection, decoder. `denoiser` and `criterion` serve in training only."""
+    """Backbone, neck, query selection, decoder. `denoiser` and `criterion` serve in training only.
+
+    Args:
+        duplicate_iou: if not None, a detection that overlaps a better one of its class this much is dropped. The
+            paper's long schedules teach the decoder to give one box an object; short ones do not.
+    """
 
     def __init__(
         self,
@@ -32,6 +36,7 @@ class DomeDETR(nn.Module):
         neck: Neck,
         queries: QuerySelector,
         decoder: Decoder,
+        duplicate_iou: float | None = None,
         denoiser: Denoiser | None = None,
         criterion: Criterion | None = None,
     ) -> None:
@@ -46,6 +51,7 @@ class DomeDETR(nn.Module):
         self.neck = neck
         self.queries = queries
         self.decoder = decoder
+        self.duplicate_iou = duplicate_iou
         self.denoiser = denoiser
         self.criterion = criterion
 
@@ -106,35 +112,23 @@ class DomeDETR(nn.Module):
         with torch.autocast(images.device.type, enabled=False):
             return self.criterion(outputs, targets, copies, density)
 
+    @torch.no_grad()
     def _detect(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
         outputs = self.network(self._stack(batched_inputs, "image"))
         size, windows = outputs.pyramid.image_size, outputs.pyramid.windows
-        detections = top_detections(outputs.predictions, size)
-        window_counts = [0] * len(detections) if windows is None else windows.active.sum((1, 2)).tolist()
+        detections = top_detections(outputs.predictions, size, self.duplicate_iou)
+        queries = outputs.predictions.valid.sum(1)
+        active = torch.zeros_like(queries) if windows is None else windows.active.sum((1, 2))
+        counts = torch.stack([queries, active], dim=1).tolist()
         return [
             {
                 "instances": detector_postprocess(found, item.get("height", size[0]), item.get("width", size[1])),
-                "num_queries": len(found),
+                "num_queries": num_queries,
                 "num_windows": num_windows,
             }
-            for item, found, num_windows in zip(batched_inputs, detections, window_counts, strict=True)
+            for item, found, (num_queries, num_windows) in zip(batched_inputs, detections, counts, strict=True)
         ]
 
     def _stack(self, batched_inputs: list[dict[str, Any]], key: str) -> Tensor:
         device = self.device
         return ImageList.from_tensors([item[key].to(device, non_blocking=True) for item in batched_inputs]).tensor
-
-
-def top_detections(predictions: Predictions, image_size: Size) -> list[Instances]:
-    """For an image with Q queries, the Q best of its Q x K scores in the last layer, with boxes in pixels."""
-    logits = predictions.logits[-1].masked_fill(~predictions.valid[..., None], -torch.inf)
-    num_queries, num_classes = logits.shape[1:]
-    best, index = logits.flatten(1).topk(num_queries)
-    corners = to_corners(take(predictions.boxes[-1], index // num_classes))
-    pixels = corners * corners.new_tensor(image_size[::-1] * 2)
-    return [
-        Instances(image_size, pred_boxes=Boxes(boxes[:count]), scores=scores[:count], pred_classes=classes[:count])
-        for boxes, scores, classes, count in zip(
-            pixels, best.sigmoid(), index % num_classes, predictions.valid.sum(1).tolist(), strict=True
-        )
-    ]

@@ -44,6 +44,7 @@ model = L(DomeDETR)(
         paqi=L(PAQI)(max_queries=1500, min_iou=0.4, max_iou=0.9, nms_rule="density"),
     ),
     decoder=L(Decoder)(width="${..width}", num_classes="${..num_classes}", heads=8, feedforward=1024, num_layers=3),
+    duplicate_iou=None,
     denoiser=L(Denoiser)(
         width="${..width}",
         num_classes="${..num_classes}",

@@ -46,13 +46,13 @@ class Denoiser(nn.Module):
 
     @staticmethod
     def _choose(valid: Tensor, n: int) -> Tensor:
-        """The indices (B, n) of a random subset of each image's objects, in order, and of padding where it has fewer."""
+        """The sorted indices (B, n) of a random subset of each image's objects, and of padding if it has fewer."""
         draws = torch.rand(valid.shape, device=valid.device) + valid
         return draws.topk(n).indices.sort().values
 
 
 def prepend_copies(copies: Copies, queries: Queries) -> tuple[Queries, Tensor]:
-    """All the decoder's queries, and which see which: a copy sees its group, and everything sees the ordinary queries."""
+    """All the decoder's queries, and which see which: a copy sees its group, and all see the ordinary queries."""
     noised = copies.queries
     joined = Queries(
         content=torch.cat([noised.content, queries.content], dim=1),

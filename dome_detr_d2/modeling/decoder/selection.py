@@ -23,9 +23,7 @@ class QuerySelector(nn.Module):
     ) -> None:
         super().__init__()
         if paqi is not None and paqi.max_queries < num_queries:
-            raise UserError(
-                f"model.queries.paqi.max_queries ({paqi.max_queries}) is below model.queries.num_queries ({num_queries})."
-            )
+            raise UserError(f"model.queries.paqi.max_queries must be at least num_queries, {num_queries}.")
         self.num_queries = num_queries
         self.anchor_size = anchor_size
         self.border = border
