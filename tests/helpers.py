@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.config import instantiate
+from detectron2.structures import Boxes, Instances
+from PIL import Image
+
+from dome_detr_d2.config import load_config
+from dome_detr_d2.data.density import density_target
+
+ROOT = Path(__file__).parent.parent
+
+
+def train_arguments(dataset, output, *overrides, config="custom/dome_n", flags=()):
+    """The command line of a run of two small steps."""
+    small = ["train.max_iter=2", "dataset.crop_size=96", "dataloader.train.total_batch_size=2", "train.device=cpu"]
+    paths = [f"dataset.path={dataset}", f"train.output_dir={output}"]
+    return ["train", "--config-file", config, *flags, *paths, *small, *overrides]
+
+
+def make_model(*overrides):
+    """N with three classes. Its zeroed heads get noise, so that every part affects the output."""
+    model = instantiate(load_config("custom/dome_n", ["model.num_classes=3", *overrides]).model)
+    for parameter in model.parameters():
+        if not parameter.any():
+            torch.nn.init.normal_(parameter, std=0.02)
+    return model
+
+
+def training_input(corners, size=(96, 96)):
+    corners = torch.as_tensor(corners, dtype=torch.float32).reshape(-1, 4)
+    return {
+        "image": torch.randint(256, (3, *size), dtype=torch.uint8),
+        "instances": Instances(size, gt_boxes=Boxes(corners), gt_classes=torch.arange(len(corners)) % 3),
+        "density": density_target(corners, size),
+    }
+
+
+def random_corners(count, side=96):
+    low = torch.rand(count, 2) * (side - 12)
+    return torch.cat([low, low + 2 + 10 * torch.rand(count, 2)], dim=1)
+
+
+def load(path):
+    return torch.load(path, weights_only=True)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def logged(output, key):
+    """The values of `key` in a run's metrics.json, by iteration."""
+    lines = map(json.loads, (output / "metrics.json").read_text().splitlines())
+    return {line["iteration"]: line[key] for line in lines if key in line}
+
+
+def write_coco(path, image_folder, names=("a.png",), categories=None, **changes):
+    """An annotation file with one box of each category on each 40 x 30 image, and the images."""
+    categories = categories or {1: "car"}
+    image_folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        Image.fromarray(np.zeros((30, 40, 3), np.uint8)).save(image_folder / name)
+    contents = {
+        "images": [{"id": i, "file_name": name, "width": 40, "height": 30} for i, name in enumerate(names)],
+        "annotations": [
+            {"id": 0, "image_id": i, "category_id": category, "bbox": [2, 3, 10, 8]}
+            for i in range(len(names))
+            for category in categories
+        ],
+        "categories": [{"id": category, "name": name} for category, name in categories.items()],
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(contents | changes))

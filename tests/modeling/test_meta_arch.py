@@ -1,0 +1,121 @@
+import pytest
+import torch
+from torchvision.ops import batched_nms
+
+from dome_detr_d2 import UserError
+from dome_detr_d2.checkpoint import read_checkpoint
+from dome_detr_d2.data.scenes import make_scene
+from dome_detr_d2.modeling.postprocessing import top_detections
+
+from ..helpers import make_model, random_corners, training_input
+from ..parity.inputs import scene
+
+NO_MWAS, NO_PAQI, NO_DEFE = "model.neck.mwas=null", "model.queries.paqi=null", "model.neck.defe=null"
+
+
+def as_input(image):
+    return {"image": torch.tensor(image).permute(2, 0, 1)}
+
+
+def assert_same_detections(a, b):
+    """In any order: rounding can swap two scores that are nearly equal."""
+    rows = [torch.cat([x.pred_boxes.tensor, 100 * x.scores[:, None], x.pred_classes[:, None]], 1) for x in (a, b)]
+    assert len(a) == len(b)
+    assert torch.cdist(*rows, p=float("inf")).amin(1).max() < 0.01
+
+
+@pytest.fixture(scope="module")
+def small(released):
+    return read_checkpoint(released).build_model()
+
+
+@torch.no_grad()
+def test_detections_do_not_depend_on_the_batch(small):
+    sparse, dense = scene("sparse")[0], scene("dense")[0]
+    images = [
+        scene("small")[0][:300],
+        sparse[:300, :320],
+        dense[:77, :190],
+        dense[:300, :320],
+        sparse[200:500, 300:620],
+    ]
+    together = small([as_input(image) for image in images])
+
+    assert len({output["num_queries"] for output in together}) > 2
+    assert len({output["num_windows"] for output in together}) > 2
+    for image, batched in zip(images, together, strict=True):
+        (alone,) = small([as_input(image)])
+        assert (alone["num_queries"], alone["num_windows"]) == (batched["num_queries"], batched["num_windows"])
+        assert_same_detections(alone["instances"], batched["instances"])
+
+
+@torch.no_grad()
+def test_any_size_runs_in_turn_on_one_model(small):
+    results = []
+    for height, width in [(37, 53), (800, 800), (768, 1344), (333, 777), (1, 1), (5, 300), (37, 53)]:
+        found = small([as_input(make_scene(1, 800, 1344).image[:height, :width])])[0]["instances"]
+        assert found.image_size == (height, width)
+        assert len(found) > 0
+        assert found.scores.isfinite().all()
+        assert found.pred_boxes.inside_box((height, width), boundary_threshold=1e-3).all()
+        results.append(found)
+    assert_same_detections(results[0], results[-1])
+
+
+@torch.no_grad()
+def test_detections_are_scaled_to_the_requested_size():
+    model, item = make_model().eval(), as_input(make_scene(1, 64, 96).image)
+    plain, scaled = (output["instances"] for output in model([item, item | {"height": 128, "width": 288}]))
+    torch.testing.assert_close(scaled.pred_boxes.tensor, plain.pred_boxes.tensor * torch.tensor([3, 2, 3, 2]))
+
+
+def assert_finite_step(model, batch, autocast=False):
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        losses = model(batch)
+    sum(losses.values()).backward()
+    assert all(loss.isfinite() and loss.dtype == torch.float32 for loss in losses.values())
+    # DDP hangs if a parameter gets no gradient.
+    assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
+    return losses
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        pytest.param(lambda: [[], []], id="none"),
+        pytest.param(lambda: [random_corners(2667), []], id="2667"),
+        pytest.param(lambda: [[[0, 0, 1, 1], [50, 50, 51, 51], [95, 95, 96, 96]], [[7, 3, 8, 90]]], id="one pixel"),
+    ],
+)
+@pytest.mark.parametrize("autocast", [False, True], ids=["float32", "bfloat16"])
+def test_training_stays_finite(objects, autocast):
+    assert_finite_step(make_model(), [training_input(corners) for corners in objects()], autocast)
+
+
+def test_a_batch_may_mix_sizes():
+    assert_finite_step(make_model(), [training_input([[3, 3, 9, 9]], size) for size in [(37, 53), (70, 41)]])
+
+
+@pytest.mark.parametrize("left_out", [[NO_MWAS], [NO_PAQI], [NO_MWAS, NO_PAQI], [NO_MWAS, NO_PAQI, NO_DEFE]], ids=str)
+def test_parts_can_be_left_out(left_out):
+    model, batch = make_model(*left_out), [training_input(random_corners(5)) for _ in range(2)]
+    losses = assert_finite_step(model, batch)
+    assert ("loss_drfl" in losses) == (NO_DEFE not in left_out)
+    assert any(key.startswith("neck.mwas") for key in model.state_dict()) == (NO_MWAS not in left_out)
+    assert (model.eval()(batch)[0]["num_queries"] == model.queries.num_queries) == (NO_PAQI in left_out)
+
+
+@pytest.mark.parametrize(("left_out", "culprit"), [([NO_DEFE, NO_PAQI], "MWAS"), ([NO_DEFE, NO_MWAS], "PAQI")])
+def test_defe_cannot_be_left_out_alone(left_out, culprit):
+    with pytest.raises(UserError, match=f"{culprit} needs DeFE"):
+        make_model(*left_out)
+
+
+@torch.no_grad()
+def test_duplicates_are_dropped_as_ordinary_nms_drops_them():
+    model, item = make_model("model.duplicate_iou=null").eval(), as_input(make_scene(1, 96, 96).image)
+    everything = top_detections(model.network(item["image"][None]).predictions, (96, 96), None)[0]
+    survivors = batched_nms(everything.pred_boxes.tensor, everything.scores, everything.pred_classes, 0.5)
+    assert len(survivors) < len(everything) == len(model([item])[0]["instances"])
+    model.duplicate_iou = 0.5
+    assert torch.equal(model([item])[0]["instances"].scores, everything.scores[survivors])

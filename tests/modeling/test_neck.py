@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+from dome_detr_d2.modeling import MWAS, WindowSelector
+from dome_detr_d2.modeling.layers import sine_code
+from dome_detr_d2.modeling.structures import Windows
+
+
+def active_windows(peaks, spread=False):
+    """`peaks` are the densities of a row of 32 px windows."""
+    density = torch.zeros(1, 32, 32 * len(peaks))
+    density[0, 5, 5::32] = torch.tensor(peaks)
+    return WindowSelector(size=4, threshold=0.05, step=0.01, spread=spread)(density).active[0, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("peaks", "expected"),
+    [
+        ([1.0, 0.06, 0.04], [True, True, False]),
+        ([0.025, 0.021, 0.019], [True, True, False]),  # The threshold falls to 0.02.
+        ([0.0, 0.004, 0.002], [False, True, True]),  # It stops at zero.
+        ([0.0, 0.0, 0.0], [True, False, False]),
+    ],
+)
+def test_the_threshold_falls_until_a_window_is_active(peaks, expected):
+    assert active_windows(peaks) == expected
+
+
+def test_spreading_activates_the_neighbours():
+    assert active_windows([0.0, 0.0, 1.0, 0.0, 0.0]) == [False, False, True, False, False]
+    assert active_windows([0.0, 0.0, 1.0, 0.0, 0.0], spread=True) == [False, True, True, True, False]
+
+
+@torch.no_grad()
+def test_mwas_equals_a_loop_over_whole_and_partial_windows():
+    mwas, p3 = MWAS(width=8, heads=2, feedforward=16), torch.randn(2, 8, 5, 7)
+    active = torch.tensor([[[1, 0, 1], [0, 1, 1]], [[0, 0, 0], [0, 0, 1]]]).bool()
+
+    expected = p3.clone()
+    for image, features in enumerate(p3):
+        cells = [(r, c) for r in range(5) for c in range(7) if active[image, r // 3, c // 3]]
+        x = {(r, c): features[:, r, c] for r, c in cells}
+        position = {
+            (r, c): sine_code(torch.tensor(r), torch.tensor(c), 8) + mwas.place_code(torch.tensor([c % 3, r % 3]) / 2)
+            for r, c in cells
+        }
+        for key in (lambda r, c: (r // 3, c // 3), lambda r, c: (r % 3, c % 3)):
+            for value in {key(*cell) for cell in cells}:
+                group = [cell for cell in cells if key(*cell) == value]
+                inputs = (torch.stack([source[cell] for cell in group])[None] for source in (x, position))
+                x.update(zip(group, mwas.encoder(*inputs)[0], strict=True))
+        for r, c in cells:
+            expected[image, :, r, c] += x[r, c]
+
+    torch.testing.assert_close(mwas(p3, Windows(active.float(), active, tokens=3)), expected, atol=1e-5, rtol=0)

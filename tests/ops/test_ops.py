@@ -1,0 +1,59 @@
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dome_detr_d2.ops.boxes import generalized_iou, iou, to_centres, to_corners
+from dome_detr_d2.ops.deformable import deformable_sample, split_heads
+from dome_detr_d2.ops.indexing import compact
+from dome_detr_d2.ops.nms import dynamic_nms
+
+from ..helpers import random_corners
+
+
+def test_box_arithmetic_agrees_with_torchvision():
+    a, b = random_corners(20, side=30), random_corners(15, side=30)
+    torch.testing.assert_close(iou(a[:, None], b), torchvision.ops.box_iou(a, b))
+    torch.testing.assert_close(generalized_iou(a[:, None], b), torchvision.ops.generalized_box_iou(a, b))
+    torch.testing.assert_close(to_centres(a), torchvision.ops.box_convert(a, "xyxy", "cxcywh"))
+    torch.testing.assert_close(to_corners(to_centres(a)), a)
+
+
+def test_an_inverted_box_overlaps_nothing_and_has_a_finite_gradient():
+    box = torch.tensor([0.5, 0.5, -0.1, 0.2], requires_grad=True)
+    other = torch.tensor([0.4, 0.4, 0.6, 0.6])
+    generalized_iou(to_corners(box), other).backward()
+    assert iou(to_corners(box), other) == 0
+    assert box.grad.isfinite().all()
+
+
+@given(seed=st.integers(0, 10**6), count=st.integers(1, 40))
+def test_dynamic_nms_is_the_greedy_algorithm(seed, count):
+    torch.manual_seed(seed)
+    corners = random_corners(2 * count, side=18).view(2, count, 4)
+    classes, thresholds = torch.randint(2, (2, count)), 0.05 + 0.5 * torch.rand(2, count)
+    candidates = torch.rand(2, count) < 0.8
+
+    expected = candidates.clone()
+    for image, alive in enumerate(expected):
+        overlap = torchvision.ops.box_iou(corners[image], corners[image])
+        for i in range(count):
+            for j in range(i + 1, count):
+                if alive[i] and classes[image, i] == classes[image, j] and overlap[i, j] >= thresholds[image, i]:
+                    alive[j] = False
+
+    assert torch.equal(dynamic_nms(corners, classes, thresholds, candidates), expected)
+
+
+def test_each_head_samples_its_own_channels_at_half_pixel_centres():
+    level = torch.arange(16.0).view(1, 2, 2, 4)
+    on_a_cell, between_two, outside = [3 / 8, 1 / 4], [1 / 2, 3 / 4], [2.0, 2.0]
+    points = torch.tensor([[on_a_cell, outside], [between_two, between_two]]).view(1, 1, 2, 1, 2, 2)
+    sampled = deformable_sample(split_heads([level], heads=2), points, torch.full((1, 1, 2, 1, 2), 0.5))
+    assert sampled.tolist() == [[[0.5 * 1, (13 + 14) / 2]]]
+
+
+def test_compact_keeps_the_order():
+    index, valid = compact(torch.tensor([[False, True, False, True], [False, False, True, False]]))
+    assert index[valid].tolist() == [1, 3, 2]
+    assert valid.tolist() == [[True, True], [True, False]]

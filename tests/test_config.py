@@ -1,0 +1,33 @@
+import pytest
+
+from dome_detr_d2 import UserError
+from dome_detr_d2.config import load_config
+
+
+@pytest.mark.parametrize("path", ["/data/my set=2, final (ü)", "2024", "a${b}"])
+def test_a_path_stays_text(path):
+    assert load_config("custom/dome_n", [f"dataset.path={path}"]).dataset.path == path
+
+
+def test_values_are_read_as_usual():
+    cfg = load_config("custom/dome_n", ["optimizer.eps=1e-6", "optimizer.betas=[0.8,0.9]", "dataset.path='a b'"])
+    assert (cfg.optimizer.eps, list(cfg.optimizer.betas), cfg.dataset.path) == (1e-6, [0.8, 0.9], "a b")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.max_iters=5", "Did you mean train.max_iter?"),
+        ("datset.path=x", "Did you mean dataset.path?"),
+        ("train.max_iter=many", "takes a value like"),
+        ("train.max_iter", "key=value"),
+    ],
+)
+def test_a_mistyped_override_is_an_error(override, message):
+    with pytest.raises(UserError, match=message):
+        load_config("custom/dome_n", [override])
+
+
+def test_an_unknown_config_lists_the_packaged_ones():
+    with pytest.raises(UserError, match="custom/dome_n"):
+        load_config("custom/dome_x")
