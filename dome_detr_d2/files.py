@@ -4,7 +4,8 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from itertools import takewhile
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from detectron2.utils.file_io import PathManager
@@ -26,6 +27,11 @@ def local_file(path: PathLike, what: str) -> str:
     if not Path(local).is_file():
         raise UserError(f"{what}: there is no file {path}.")
     return local
+
+
+def shared_ending(a: PurePath, b: PurePath) -> int:
+    """How many of their last parts two paths have in common."""
+    return sum(takewhile(bool, (x == y for x, y in zip(a.parts[::-1], b.parts[::-1], strict=False))))
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def parse_coco(contents: Any, path: Path) -> Split:
             if (owner := records.get(str(annotation["image_id"]))) is None:
                 problems["boxes of unlisted images, left out"] += 1
             else:
-                owner["annotations"].append(_parse_annotation(annotation, index_of))
+                _add_annotation(annotation, owner, index_of)
     except KeyError as error:
         raise UserError(f"{path}: {place} has no {error}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -72,17 +72,24 @@ def parse_coco(contents: Any, path: Path) -> Split:
     return Split(list(records.values()), classes, problems)
 
 
-def _parse_annotation(annotation: dict[str, Any], index_of: dict[int, int]) -> dict[str, Any]:
+def _add_annotation(annotation: dict[str, Any], record: Record, index_of: dict[int, int]) -> None:
     box = [float(value) for value in annotation["bbox"]]
     if len(box) != 4 or not math.isfinite(sum(box)):
         raise ValueError(f"bbox must be four numbers (x, y, width, height), not {annotation['bbox']}")
-    if (category := int(annotation["category_id"])) not in index_of:
+    category = int(annotation["category_id"])
+    crowd, ignore = (int(annotation.get(key) or 0) for key in ("iscrowd", "ignore"))
+    if crowd or ignore:
+        record.setdefault("ignored_regions", []).append(box)
+    if category not in index_of:
+        if crowd or ignore:
+            return  # VisDrone's regions, converted to COCO, have a category that is not listed.
         raise ValueError(f"category_id {category} is not among the categories")
-    return {
+    parsed = {
         "bbox": box,
         "bbox_mode": BoxMode.XYWH_ABS,
         "category_id": index_of[category],
         "area": float(annotation.get("area") or max(box[2], 0) * max(box[3], 0)),
-        "iscrowd": int(annotation.get("iscrowd") or 0),
-        "ignore": int(annotation.get("ignore") or 0),
+        "iscrowd": crowd,
+        "ignore": ignore,
     }
+    record["annotations"].append(parsed)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path, PurePath, PureWindowsPath
 
 from ..errors import UserError
-from ..files import read_json
+from ..files import read_json, shared_ending
 from .coco import Record, Split, is_coco, parse_coco
 from .images import read_size
 
@@ -106,10 +106,8 @@ def _choose(files: list[PurePath], listed: str, source: PurePath, root: Path) ->
     """The file whose path ends most like the listed one, which may begin with another machine's folders."""
     if len(files) == 1:
         return files[0]
-    wanted = PureWindowsPath(listed).parts[::-1]
-    likeness = {
-        file: (len(os.path.commonprefix([file.parts[::-1], wanted])), file.parent == source.parent) for file in files
-    }
+    wanted = PureWindowsPath(listed)
+    likeness = {file: (shared_ending(file, wanted), file.parent == source.parent) for file in files}
     best, second, *_ = sorted(files, key=likeness.__getitem__, reverse=True)
     if likeness[best] == likeness[second]:
         raise UserError(f"{root / source}: {listed} could be {best} or {second}.")

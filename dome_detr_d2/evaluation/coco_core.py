@@ -18,6 +18,7 @@ class Curves:
 
     precision: np.ndarray  # (thresholds, classes, scales), averaged over recall, at the last cap
     recall: np.ndarray  # (thresholds, classes, scales, caps)
+    class_weights: np.ndarray | None = None  # For the mean over classes, if they do not count equally.
 
 
 @dataclass

@@ -6,15 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.data import MetadataCatalog
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
-from ..data.classes import Classes
+from ..data.classes import VISDRONE_CLASSES, Classes
 from ..data.registration import get_records
 from ..files import write_json
 from .protocols import get_protocol
-from .results import write_coco_results
+from .queries import query_statistics
+from .results import write_coco_results, write_visdrone_results
 from .scoring import in_scoring_order, score
 from .tables import Detections
 
@@ -40,27 +42,52 @@ class TinyObjectEvaluator(DatasetEvaluator):
 
     def reset(self) -> None:
         self._detections: dict[int, Detections] = {}
+        self._counts: dict[int, tuple[int, int]] = {}
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for item, output in zip(inputs, outputs, strict=True):
             image = self._index_of[item["image_id"]]
             self._detections[image] = Detections.from_instances(output["instances"], image)
+            if "num_queries" in output:
+                self._counts[image] = output["num_queries"], output["num_windows"]
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         """On the main rank, the defined metrics under "bbox", in percent as is usual in Detectron2."""
-        shares = comm.gather(self._detections)
+        shares = comm.gather((self._detections, self._counts))
         if not comm.is_main_process():
             return {}
-        by_image = dict(sorted((image, found) for share in shares for image, found in share.items()))
-        scores = score(self.records, Detections.join(list(by_image.values())), self.classes.names, self.protocol)
-        logger.info(f"{self.dataset_name}, {len(self.records)} images. {scores}\n")
-
+        found = {image: own for detections, _ in shares for image, own in detections.items()}
+        by_image = [found.get(image) or Detections.join([]) for image in range(len(self.records))]
         if self.output_dir is not None:
-            write_json(asdict(scores), Path(self.output_dir) / "scores.json")
-            write_coco_results(
-                (({"image_id": self.records[image]["image_id"]}, found) for image, found in by_image.items()),
-                [{"category_id": category} for category in self.classes.ids],
-                Path(self.output_dir) / "coco_instances_results.json",
-            )
-        metrics = scores.metrics | {f"AP-{name}": row["AP"] for name, row in scores.per_class.items()}
-        return {"bbox": {name: 100 * value for name, value in metrics.items() if not math.isnan(value)}}
+            self._write_detections(by_image, Path(self.output_dir))
+
+        scores = score(self.records, Detections.join(by_image), self.classes.names, self.protocol)
+        logger.info(f"{self.dataset_name}, {len(self.records)} images. {scores}\n")
+        spent = self._query_statistics({image: own for _, counts in shares for image, own in counts.items()})
+        if self.output_dir is not None:
+            write_json(asdict(scores) | {"queries": spent}, Path(self.output_dir) / "scores.json")
+
+        fractions = scores.metrics | {f"AP-{name}": row["AP"] for name, row in scores.per_class.items()}
+        percent = {name: 100 * value for name, value in fractions.items() if not math.isnan(value)}
+        return {"bbox": percent | {name: 100 * value if name == "QAR" else value for name, value in spent.items()}}
+
+    def _query_statistics(self, counts: dict[int, tuple[int, int]]) -> dict[str, float]:
+        if not counts:
+            return {}  # Another detector's outputs.
+        rows = [(*counts[image], len(self.records[image].get("annotations", []))) for image in sorted(counts)]
+        spent = query_statistics(*np.array(rows).T)
+        logger.info(
+            "An image has {queries_mean:.1f} ± {queries_std:.1f} queries and {windows_mean:.1f} ± {windows_std:.1f} "
+            "active windows. Query Ample Rate: {QAR:.1%}".format(**spent)
+        )
+        return spent
+
+    def _write_detections(self, by_image: list[Detections], folder: Path) -> None:
+        write_coco_results(
+            zip(({"image_id": record["image_id"]} for record in self.records), by_image, strict=True),
+            [{"category_id": category} for category in self.classes.ids],
+            folder / "coco_instances_results.json",
+        )
+        if self.classes.names == VISDRONE_CLASSES.names:
+            stems = (Path(record["file_name"]).stem for record in self.records)
+            write_visdrone_results(zip(stems, by_image, strict=True), folder / "visdrone")

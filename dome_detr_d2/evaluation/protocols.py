@@ -1,6 +1,7 @@
 """The scoring protocols. docs/evaluation.md says where each comes from and how they differ."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ..errors import UserError
 
@@ -14,20 +15,29 @@ class Protocol:
         scales: the suffix of each scale's metrics, and its range of areas in square pixels, both ends included.
         caps: numbers of detections at which recall is reported. The last one holds for everything else.
         lrp: whether oLRP is reported.
+        regions: what ignored regions hide. With "each", detections that one region half covers; with "union",
+            detections and objects that the regions together half cover.
+        matching: COCO's, or that of VisDrone's toolkit.
     """
 
     name: str
     scales: dict[str, tuple[float, float]]
     caps: tuple[int, ...]
     lrp: bool = False
+    regions: Literal["each", "union"] | None = None
+    matching: Literal["coco", "toolkit"] = "coco"
 
 
 _TINY_SCALES = {"vt": (0, 8.0**2), "t": (8.0**2, 16.0**2), "s": (16.0**2, 32.0**2), "m": (32.0**2, 1e10)}
+_COCO_SCALES = {"s": (0, 32.0**2), "m": (32.0**2, 96.0**2), "l": (96.0**2, 1e10)}
 
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in [
         Protocol(name="aitod", scales=_TINY_SCALES, caps=(1, 100, 1500), lrp=True),
+        Protocol(name="visdrone", scales=_COCO_SCALES, caps=(1, 10, 100, 500), regions="each"),
+        Protocol(name="visdrone-toolkit", scales={}, caps=(1, 10, 100, 500), regions="union", matching="toolkit"),
+        Protocol(name="coco", scales=_COCO_SCALES, caps=(1, 10, 100)),
     ]
 }
 

@@ -1,9 +1,11 @@
-"""Writes detections as a COCO results list."""
+"""Writes detections as a COCO results list, or as the files that VisDrone's server takes."""
 
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..files import atomic_write
 from .tables import Detections
@@ -24,11 +26,26 @@ def write_coco_results(
             start = json.dumps(image_fields)[:-1]
             entries = [
                 f'{start}, {by_class[k]}, "bbox": [{x:.3f}, {y:.3f}, {w:.3f}, {h:.3f}], "score": {score:.6f}}}'
-                for k, (x, y, w, h), score in zip(
-                    found.classes.tolist(), found.boxes.tolist(), found.scores.tolist(), strict=True
-                )
+                for k, (x, y, w, h), score in _rows(found)
             ]
             if entries:
                 file.write(separator + ",\n".join(entries).encode())
                 separator = b",\n"
         file.write(b"\n]\n")
+
+
+def write_visdrone_results(images: Iterable[tuple[str, Detections]], folder: Path) -> None:
+    """One file for each image's stem, by falling score, because the toolkit cuts at 500 rows before it sorts."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for stem, found in images:
+        best_first = found[np.argsort(-found.scores, kind="stable")]
+        rows = [
+            f"{x:.3f},{y:.3f},{w:.3f},{h:.3f},{score:.6f},{k + 1},-1,-1\n"
+            for k, (x, y, w, h), score in _rows(best_first)
+        ]
+        # The toolkit fails on an empty file, and never scores category 0.
+        (folder / f"{stem}.txt").write_text("".join(rows) or "0,0,1,1,0,0,-1,-1\n")
+
+
+def _rows(found: Detections) -> Iterable[tuple[int, list[float], float]]:
+    return zip(found.classes.tolist(), found.boxes.tolist(), found.scores.tolist(), strict=True)

@@ -7,10 +7,13 @@ import numpy as np
 from tabulate import tabulate
 
 from ..data.coco import Record
-from .coco_core import CocoCore
+from ..errors import UserError
+from .coco_core import CocoCore, Curves
 from .lrp import LRP_METRICS, optimal_lrp
 from .protocols import ANY_AREA, Protocol
+from .regions import outside_each, outside_union
 from .tables import Detections, Truth
+from .toolkit import toolkit_curves
 
 
 @dataclass
@@ -40,29 +43,74 @@ def in_scoring_order(records: Sequence[Record]) -> list[Record]:
 
 
 def score(records: Sequence[Record], detections: Detections, class_names: Sequence[str], protocol: Protocol) -> Scores:
-    """`detections.images` index `records`, which are `in_scoring_order`."""
-    truth = Truth.from_records(records)
-    core = CocoCore(truth, detections, len(records), len(class_names))
-    curves = core.curves([ANY_AREA, *protocol.scales.values()], protocol.caps)
-    precision, recall = curves.precision, curves.recall
+    """`detections.images` index `records`, which are `in_scoring_order`. A class of -1 is one that is not scored."""
+    truth, num_classes = Truth.from_records(records), len(class_names)
+    if protocol.regions is not None:
+        truth, detections = _without_regions(records, truth, detections, protocol)
 
+    if protocol.matching == "toolkit":
+        return _summarise(
+            toolkit_curves(truth, detections, len(records), num_classes, protocol.caps), class_names, protocol
+        )
+
+    if (detections.classes < 0).any():
+        detections = detections[detections.classes >= 0]
+    core = CocoCore(truth, detections, len(records), num_classes)
+    scores = _summarise(core.curves([ANY_AREA, *protocol.scales.values()], protocol.caps), class_names, protocol)
+    if protocol.lrp:
+        lrp = optimal_lrp(truth, detections, core.matches(protocol.caps[-1]), num_classes)
+        scores.metrics |= {name: _class_mean(np.array([[row[name] for row in lrp]])) for name in LRP_METRICS}
+        for name, row in zip(class_names, lrp, strict=True):
+            scores.per_class[name] |= row
+    return scores
+
+
+def _without_regions(
+    records: Sequence[Record], truth: Truth, detections: Detections, protocol: Protocol
+) -> tuple[Truth, Detections]:
+    keep_truth, kept = [], []
+    for record, objects, found in zip(
+        records, truth.by_image(len(records)), detections.by_image(len(records)), strict=True
+    ):
+        regions = np.concatenate([np.reshape(record.get("ignored_regions", []), (-1, 4)), objects.boxes[objects.crowd]])
+        if protocol.regions == "each":
+            keep_truth.append(np.ones(len(objects), bool))
+            kept.append(found[outside_each(found.boxes, regions)])
+        elif "height" not in record:
+            raise UserError(
+                f"The {protocol.name} protocol needs the size of the image {record['file_name']}. Put the images "
+                "beside the annotations, or give --image-sizes."
+            )
+        else:
+            stays = outside_union(
+                np.concatenate([objects.boxes, found.boxes]), regions, (record["height"], record["width"])
+            )
+            keep_truth.append(stays[: len(objects)])
+            kept.append(found[stays[len(objects) :]])
+    return truth[np.concatenate(keep_truth)], Detections.join(kept)
+
+
+def _summarise(curves: Curves, class_names: Sequence[str], protocol: Protocol) -> Scores:
+    precision, recall = curves.precision, curves.recall
     # Every array here is (thresholds, classes).
     headline = {"AP": precision[:, :, 0], "AP50": precision[:1, :, 0], "AP75": precision[5:6, :, 0]}
     arrays = headline | {f"AP{scale}": precision[:, :, i] for i, scale in enumerate(protocol.scales, start=1)}
     arrays |= {f"AR{cap}": recall[:, :, 0, i] for i, cap in enumerate(protocol.caps)}
     arrays |= {f"AR{scale}": recall[:, :, i, -1] for i, scale in enumerate(protocol.scales, start=1)}
-    metrics = {name: _mean_of_defined(values) for name, values in arrays.items()}
-    per_class = [
-        {name: float(values[:, k].mean()) for name, values in headline.items()} for k in range(len(class_names))
-    ]
-
-    if protocol.lrp:
-        lrp = optimal_lrp(truth, detections, core.matches(protocol.caps[-1]), len(class_names))
-        metrics |= {name: _mean_of_defined(np.array([row[name] for row in lrp])) for name in LRP_METRICS}
-        per_class = [row | more for row, more in zip(per_class, lrp, strict=True)]
-    return Scores(protocol.name, metrics, dict(zip(class_names, per_class, strict=True)))
+    return Scores(
+        protocol=protocol.name,
+        metrics={name: _class_mean(values, curves.class_weights) for name, values in arrays.items()},
+        per_class={
+            class_name: {name: float(values[:, k].mean()) for name, values in headline.items()}
+            for k, class_name in enumerate(class_names)
+        },
+    )
 
 
-def _mean_of_defined(values: np.ndarray) -> float:
-    defined = values[~np.isnan(values)]
-    return float(defined.mean()) if defined.size else np.nan
+def _class_mean(values: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """Over the thresholds, and over the classes for which the value is defined."""
+    by_class = values.mean(0)
+    defined = ~np.isnan(by_class)
+    if not defined.any():
+        return np.nan
+    return float(np.average(by_class[defined], weights=None if weights is None else weights[defined]))

@@ -23,11 +23,18 @@ class _Table:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
+    def by_image(self, num_images: int) -> list[Self]:
+        """Each image's rows, in their order."""
+        order = np.argsort(self.images, kind="stable")
+        ends = np.searchsorted(self.images[order], np.arange(1, num_images))
+        return [self[rows] for rows in np.split(order, ends)]
+
 
 @dataclass
 class Truth(_Table):
     areas: np.ndarray
     crowd: np.ndarray
+    ignored: np.ndarray  # Only VisDrone's toolkit heeds this.
 
     @classmethod
     def from_records(cls, records: Sequence[Record]) -> "Truth":
@@ -41,6 +48,7 @@ class Truth(_Table):
             boxes=boxes,
             areas=np.where(np.isnan(areas), boxes[:, 2] * boxes[:, 3], areas),
             crowd=np.array([annotation.get("iscrowd", 0) for annotation in annotations], dtype=bool),
+            ignored=np.array([annotation.get("ignore", 0) for annotation in annotations], dtype=bool),
         )
 
 
