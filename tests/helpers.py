@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 from dome_detr_d2.config import load_config
 from dome_detr_d2.data.density import density_target
+from dome_detr_d2.data.scenes import make_scene
 
 ROOT = Path(__file__).parent.parent
 
@@ -74,3 +76,35 @@ def write_coco(path, image_folder, names=("a.png",), categories=None, **changes)
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(contents | changes))
+
+
+def train_command(*arguments, **options):
+    return [sys.executable, ROOT / "train_net.py", *train_arguments(*arguments, **options)[1:]]
+
+
+def write_visdrone(root, split, images):
+    """Built-in scenes in VisDrone's layout. Returns the split's folder."""
+    folder = root / f"visdrone/VisDrone2019-DET-{split}"
+    for part in ("images", "annotations"):
+        (folder / part).mkdir(parents=True)
+    for i in range(images):
+        scene = make_scene(i, 120, 200)
+        Image.fromarray(scene.image).save(folder / f"images/{i:07}_d.jpg")
+        rows = [
+            f"{x0},{y0},{x1 - x0},{y1 - y0},1,{k + 1},0,0"
+            for (x0, y0, x1, y1), k in zip(scene.boxes.astype(int), scene.classes, strict=True)
+        ]
+        (folder / f"annotations/{i:07}_d.txt").write_text(
+            "\n".join(["0,0,30,30,0,0,0,0", "50,50,60,60,1,4,0,0", *rows])
+        )
+    return folder
+
+
+def write_aitod(root, split, first_id):
+    names = ["airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person", "wind-mill"]
+    folder = root / "aitod"
+    write_coco(
+        folder / f"annotations/aitodv2_{split}.json",
+        folder / "images" / split,
+        categories=dict(enumerate(names, first_id)),
+    )

@@ -2,8 +2,7 @@
 
 from ..common.crops import adapt_to_crops
 from ..common.models.dome_l import model
-from .dome_s import dataloader, dataset, lr_multiplier, optimizer, train
+from ..common.optimizer import optimizer_l as optimizer
+from .dome_s import dataloader, dataset, lr_multiplier, train
 
 adapt_to_crops(model)
-optimizer.update(lr=2.5e-4, weight_decay=1.25e-4)
-optimizer.params.backbone_lr = 1.25e-5

@@ -2,7 +2,7 @@
 
 from ..common.crops import adapt_to_crops
 from ..common.models.dome_m import model
-from .dome_s import dataloader, dataset, lr_multiplier, optimizer, train
+from ..common.optimizer import optimizer_m as optimizer
+from .dome_s import dataloader, dataset, lr_multiplier, train
 
 adapt_to_crops(model)
-optimizer.params.backbone_lr = 2e-5

@@ -14,7 +14,7 @@ from dome_detr_d2.engine.optimizer import with_warmup
 from ..common.crops import adapt_to_crops
 from ..common.dataloader import dataloader
 from ..common.models.dome_s import model
-from ..common.optimizer import optimizer
+from ..common.optimizer import optimizer_s as optimizer
 from ..common.train import train
 
 dataset = {"path": "", "train": "custom_train", "eval": "custom_val", "crop_size": 640}

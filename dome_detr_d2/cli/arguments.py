@@ -11,6 +11,8 @@ def make_parser() -> ArgumentParser:
         ("demo", "Train a small model on built-in scenes, evaluate it and draw pictures.", _demo),
         ("train", "Train or evaluate a config. This is train_net.py.", _train),
         ("predict", "Detect objects in images, and write detections.json and pictures.", _predict),
+        ("score", "Score any detector's saved results.", _score),
+        ("flops", "Print a config's parameters and GFLOPs.", _flops),
     ]:
         add_arguments(commands.add_parser(name, help=summary, description=summary))
     return parser
@@ -52,3 +54,17 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--tile", type=int, metavar="PX", help="the tile size, instead of the checkpoint's; 0 for none")
     parser.add_argument("--explain", action="store_true", help="also draw the density, active windows and queries")
     parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: CUDA if there is one)")
+
+
+def _score(parser: ArgumentParser) -> None:
+    either = "a COCO file, or a folder of VisDrone's text files"
+    parser.add_argument("--truth", required=True, type=Path, metavar="PATH", help=either)
+    parser.add_argument("--detections", required=True, type=Path, metavar="PATH", help=either)
+    parser.add_argument("--protocol", required=True, metavar="NAME", help="aitod, visdrone, visdrone-toolkit or coco")
+    parser.add_argument("--image-sizes", type=Path, metavar="FILE", help="for visdrone-toolkit without the images")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+
+
+def _flops(parser: ArgumentParser) -> None:
+    _config(parser)
+    parser.add_argument("--average", action="store_true", help="also average train.init_checkpoint over dataset.eval")

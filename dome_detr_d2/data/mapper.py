@@ -48,8 +48,8 @@ class TrainingMapper:
     def __init__(self, *, augmentations: Sequence[T.Augmentation]) -> None:
         self.augmentations = T.AugmentationList(list(augmentations))
 
-    def __call__(self, record: Record, step: Step | None = None) -> dict[str, Any]:
-        sample = self._augmented(record, step)
+    def __call__(self, record: Record, step: Step) -> dict[str, Any]:
+        sample = self.augment(record, step)
         size = (sample.image.shape[0], sample.image.shape[1])
         boxes = Boxes(torch.from_numpy(sample.boxes))
         return {
@@ -58,7 +58,7 @@ class TrainingMapper:
             "density": density_target(boxes.tensor, size),
         }
 
-    def _augmented(self, record: Record, step: Step | None) -> Sample:
+    def augment(self, record: Record, step: Step) -> Sample:
         sample = read_sample(record)
         inputs = T.AugInput(sample.image, boxes=sample.boxes)
         inputs.step = step

@@ -18,7 +18,7 @@ _PAINTS = np.array([(236, 236, 240), (196, 44, 40), (48, 84, 190), (28, 28, 34),
 _JACKETS = np.array([(255, 132, 24), (250, 226, 48), (240, 60, 150)])
 
 
-def _canvas(width: int, height: int) -> np.ndarray:
+def _canvas(width: int | np.integer, height: int | np.integer) -> np.ndarray:
     return np.zeros((height * _ZOOM, width * _ZOOM, 4), np.uint8)
 
 

@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 
 from ..checkpoint import Checkpoint, describe
 from ..config import apply_override
+from ..data.benchmarks import register_benchmarks
 from ..data.classes import Classes
 from ..data.registration import register_folder
 from ..errors import UserError
@@ -42,6 +43,7 @@ def _is_not_user_error(record: logging.LogRecord) -> bool:
 
 def register_datasets(cfg: DictConfig) -> None:
     """Afterwards `dataset.eval` is None if there is nothing to evaluate on."""
+    register_benchmarks()
     if "path" in cfg.dataset:
         register_folder(cfg.dataset.path)
         if cfg.dataset.eval == "custom_val" and "custom_val" not in DatasetCatalog:

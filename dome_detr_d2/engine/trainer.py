@@ -17,6 +17,7 @@ from ..checkpoint.checkpoint import load_whole
 from ..data.loaders import Batch
 from ..errors import UserError
 from ..modeling import DomeDETR
+from ..modeling.losses.criterion import PER_PIXEL_LOSSES
 from .ema import MovingAverage
 
 logger = logging.getLogger(__name__)
@@ -95,16 +96,30 @@ class Trainer(TrainerBase):
         """Leaves the batch's gradients, averaged over the ranks, in the model. Returns this rank's losses."""
         self.optimizer.zero_grad()
         size = len(batch) // self.accumulation_steps
+        parts = [batch[start : start + size] for start in range(0, len(batch), size)]
         total = torch.zeros(())
-        for start in range(0, len(batch), size):
-            waits = self._parallel is not self.model and start + size < len(batch)
+        for part, object_share in zip(parts, self._object_shares(parts), strict=True):
+            waits = self._parallel is not self.model and part is not parts[-1]
             with self._parallel.no_sync() if waits else nullcontext():
                 with self._autocast:
-                    losses = self._parallel(batch[start : start + size])
-                share = torch.stack(list(losses.values())) / self.accumulation_steps
-                self._scaler.scale(share.sum()).backward()
-            total = share.detach() + total
+                    losses = self._parallel(part)
+                weighted = torch.stack(
+                    [
+                        loss / len(parts) if name in PER_PIXEL_LOSSES else loss * object_share
+                        for name, loss in losses.items()
+                    ]
+                )
+                self._scaler.scale(weighted.sum()).backward()
+            total = weighted.detach() + total
         return dict(zip(losses, total, strict=True))
+
+    def _object_shares(self, parts: list[Batch]) -> Tensor:
+        """Losses are means over objects, so each part counts by its share of them, and not equally."""
+        counts = torch.tensor([sum(len(item["instances"]) for item in part) for part in parts])
+        counts = counts.to(self.model.device, non_blocking=True)
+        if len(parts) > 1 and comm.get_world_size() > 1:
+            torch.distributed.all_reduce(counts)
+        return counts.clamp(min=1) / counts.sum().clamp(min=1)
 
     def _skip(self, bad_losses: list[str]) -> None:
         self._statistics.restore()

@@ -63,7 +63,7 @@ class TimmBackbone(_FourLevels):
         if ":" in name or not timm.is_model(name):
             raise UserError(f"model.backbone.name: timm has no model called {name!r}.")
         try:
-            body = timm.create_model(name, features_only=True, pretrained=weights == "imagenet")
+            body: Any = timm.create_model(name, features_only=True, pretrained=weights == "imagenet")
         except Exception as error:  # The hub's client, its transport and timm each raise their own kinds.
             if weights != "imagenet":
                 raise UserError(f"model.backbone.name: timm cannot build {name!r} as a backbone: {error}") from error

@@ -59,7 +59,7 @@ class MLP(nn.Module):
     def __init__(self, *sizes: int, activation: type[nn.Module] = nn.ReLU, start_at_zero: bool = False) -> None:
         super().__init__()
         hidden = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes[:-1])]
-        last = (zero_linear if start_at_zero else nn.Linear)(*sizes[-2:])
+        last = (zero_linear if start_at_zero else nn.Linear)(sizes[-2], sizes[-1])
         self.layers = nn.ModuleList([*hidden, last])
         self.activation = activation()
 

@@ -11,7 +11,7 @@ from dome_detr_d2.data.crops import ObjectCrop, PaddedCrop
 from dome_detr_d2.data.density import density_target
 from dome_detr_d2.data.folder import read_folder
 from dome_detr_d2.data.loaders import TrainLoader
-from dome_detr_d2.data.mapper import TrainingMapper
+from dome_detr_d2.data.mapper import Step, TrainingMapper
 from dome_detr_d2.data.scenes import make_scene
 
 from ..helpers import random_corners
@@ -30,7 +30,8 @@ def record(tmp_path_factory):
 @given(seed=st.integers(0, 10**6))
 def test_a_crop_holds_its_object_at_full_resolution(record, seed):
     np.random.seed(seed)
-    item = TrainingMapper(augmentations=[ObjectCrop(size=64, around_objects=1), T.RandomFlip()])(record)
+    mapper = TrainingMapper(augmentations=[ObjectCrop(size=64, around_objects=1), T.RandomFlip()])
+    item = mapper(record, Step(0.0, 0.0, lambda: record))
 
     assert item["image"].shape == (3, 64, 64)
     rows, columns = item["image"][0].nonzero().T

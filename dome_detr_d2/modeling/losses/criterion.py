@@ -14,6 +14,8 @@ from .drfl import DRFL
 from .matcher import HungarianMatcher, union_of
 from .terms import distillation, fine_grained_localization, varifocal
 
+PER_PIXEL_LOSSES = ("loss_drfl",)  # The others are means over objects or their queries.
+
 
 @dataclass
 class Divisors:

@@ -1,0 +1,5 @@
+"""Table 1: the four-level D-FINE-L baseline on AI-TOD-v2."""
+
+from ..aitod.dome_l import dataloader, dataset, lr_multiplier, model, optimizer, train
+
+model.neck.defe = model.neck.mwas = model.queries.paqi = None

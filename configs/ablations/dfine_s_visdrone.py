@@ -1,0 +1,5 @@
+"""Table 2: the four-level D-FINE-S baseline on VisDrone."""
+
+from ..visdrone.dome_s import dataloader, dataset, lr_multiplier, model, optimizer, train
+
+model.neck.defe = model.neck.mwas = model.queries.paqi = None

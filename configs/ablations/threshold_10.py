@@ -1,0 +1,5 @@
+"""Table 4: T_init 0.1."""
+
+from ..aitod.dome_s import dataloader, dataset, lr_multiplier, model, optimizer, train
+
+model.neck.windows.threshold = 0.1

@@ -1,0 +1,39 @@
+"""Dome-DETR-S on AI-TOD-v2, as in the paper. Every benchmark config starts from this one."""
+
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+from fvcore.common.param_scheduler import MultiStepParamScheduler
+
+from dome_detr_d2.data.preprocessing import Preprocessing
+from dome_detr_d2.data.views import RandomView
+from dome_detr_d2.engine.optimizer import with_warmup
+
+from ..common.dataloader import dataloader
+from ..common.models.dome_s import model
+from ..common.optimizer import optimizer_s as optimizer
+from ..common.train import train
+
+dataset = {"train": "aitod_trainval", "eval": "aitod_test", "input_size": 800}
+
+# What is None follows from the epochs, the dataset's size and the batch size.
+train.update(max_iter=None, epochs=160, strong_epochs=120, eval_period=None, eval_epochs=10)
+train.checkpointer.period = None  # Once an epoch.
+
+dataloader.preprocessing = L(Preprocessing)(tile=800, overlap=0.25, resize="${dataset.input_size}")
+dataloader.train.num_workers = 4
+dataloader.train.mapper.augmentations = [
+    L(RandomView)(
+        size="${dataset.input_size}",
+        strong_scales=[0.8, 0.9, 1.0, 1.0, 1.0, 1.1, 1.2],
+        strong_epochs="${train.strong_epochs}",
+        epochs="${train.epochs}",
+    ),
+    L(T.RandomFlip)(),
+]
+
+lr_multiplier = L(with_warmup)(
+    # After one half and three quarters of the run: epochs 80 and 120.
+    scheduler=L(MultiStepParamScheduler)(values=[1.0, 0.8, 0.64], milestones=[80, 120], num_updates=160),
+    warmup_iters=500,
+    max_iter="${train.max_iter}",
+)

@@ -1,0 +1,6 @@
+"""Dome-DETR-M on VisDrone, as in the paper."""
+
+from ..aitod.dome_m import model, optimizer
+from .dome_s import dataloader, dataset, lr_multiplier, train
+
+model.num_classes = 10

@@ -1,0 +1,21 @@
+"""Dome-DETR-S on VisDrone, as in the paper."""
+
+from detectron2.config import LazyCall as L
+
+from dome_detr_d2.data.mixing import MixingMapper
+
+from ..aitod.dome_s import dataloader, dataset, lr_multiplier, model, optimizer, train
+
+dataset.update(train="visdrone_train", eval="visdrone_val")
+model.num_classes = 10
+train.eval_epochs = 1
+
+dataloader.preprocessing.tile = 2000  # The dataset's largest image.
+dataloader.evaluator.protocol = "visdrone"
+dataloader.train.mapper = L(MixingMapper)(
+    augmentations=dataloader.train.mapper.augmentations,
+    mosaic=1.0,
+    mixup=0.2,
+    strong_epochs="${train.strong_epochs}",
+    epochs="${train.epochs}",
+)

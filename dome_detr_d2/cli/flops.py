@@ -1,0 +1,53 @@
+"""`dome-detr flops`."""
+
+from argparse import Namespace
+from dataclasses import astuple
+from functools import partial
+
+import numpy as np
+from detectron2.config import instantiate
+from tabulate import tabulate
+from tqdm import tqdm
+
+from ..checkpoint import read_checkpoint
+from ..config import load_config
+from ..engine.flops import extreme_cost, measure
+from ..engine.preparation import build_model, register_datasets
+from ..errors import UserError
+from ..inference import Detector
+from ..runtime import choose_device
+
+
+def run(args: Namespace) -> None:
+    cfg = load_config(args.config_file, args.overrides)
+    cfg.model.denoiser = None
+    if cfg.train.init_checkpoint:
+        checkpoint = read_checkpoint(cfg.train.init_checkpoint)
+        model = build_model(cfg, checkpoint.classes, checkpoint, args.overrides)
+    elif args.average:
+        raise UserError("--average needs trained weights: add train.init_checkpoint=FILE.")
+    else:
+        if "weights" in cfg.model.backbone:
+            cfg.model.backbone.weights = "random"  # The extremes do not depend on the weights.
+        model = instantiate(cfg.model)
+    model.to(choose_device(cfg.train.device)).eval()
+    preprocessing = instantiate(cfg.dataloader.preprocessing)
+    side = preprocessing.resize or preprocessing.tile
+
+    rows = [
+        (f"{name}, {side} px", *astuple(extreme_cost(model, side, dense=name == "dense")))
+        for name in ("sparse", "dense")
+    ]
+    if args.average:
+        register_datasets(cfg)
+        if cfg.dataset.eval is None:
+            raise UserError(
+                "The dataset has no validation split. To average over all of it, set dataset.eval=custom_all."
+            )
+        detector = Detector(model, preprocessing)
+        batches = tqdm(instantiate(cfg.dataloader.test), unit="batch", disable=None)
+        costs = [astuple(measure(partial(detector, [item["image"]]))) for batch in batches for item in batch]
+        rows.append((f"mean of {len(costs)} images of {cfg.dataset.eval}", *np.mean(costs, axis=0)))
+
+    print(f"Parameters: {sum(parameter.numel() for parameter in model.parameters()):,}\n")
+    print(tabulate(rows, headers=["scene", "windows", "queries", "GFLOPs"], floatfmt=".1f"))

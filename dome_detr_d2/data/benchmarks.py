@@ -1,0 +1,88 @@
+"""Registers AI-TOD-v2 and VisDrone2019-DET, as they are downloaded, from under $DETECTRON2_DATASETS."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from ..errors import UserError
+from ..files import read_json
+from . import visdrone
+from .classes import AITOD_CLASSES, Classes
+from .coco import Record, Split, parse_coco
+from .registration import report, unregister
+
+_AITOD_LAYOUT = """\
+    aitod/annotations/aitodv2_{train,val,trainval,test}.json
+    aitod/images/{train,val,trainval,test}/*.png"""
+_VISDRONE_LAYOUT = """\
+    visdrone/VisDrone2019-DET-{train,val,test-dev}/images/*.jpg
+    visdrone/VisDrone2019-DET-{train,val,test-dev}/annotations/*.txt"""
+
+
+def register_benchmarks() -> None:
+    """aitod_{train,val,trainval,test} and visdrone_{train,val,test_dev,test_challenge}. Each is read on first use."""
+    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().absolute()
+    for split in ("train", "val", "trainval", "test"):
+        _register(f"aitod_{split}", partial(_read_aitod, root, split))
+    for split in ("train", "val", "test-dev", "test-challenge"):
+        _register(f"visdrone_{split.replace('-', '_')}", partial(_read_visdrone, root, split))
+
+
+def _register(name: str, read: Callable[[], Split]) -> None:
+    @cache
+    def load() -> list[Record]:
+        split = read()
+        report(name, split)
+        MetadataCatalog.get(name).set(**split.classes.as_metadata())
+        return split.records
+
+    unregister(name)
+    DatasetCatalog.register(name, load)
+
+
+def _require(path: Path, root: Path, layout: str) -> Path:
+    if not path.exists():
+        raise UserError(
+            f"{path} is missing. Expected under {root} (set DETECTRON2_DATASETS to look elsewhere):\n{layout}\n"
+            "datasets/README.md says where to get it."
+        )
+    return path
+
+
+def _read_visdrone(root: Path, name: str) -> Split:
+    folder = root / "visdrone" / f"VisDrone2019-DET-{name}"
+    labelled = name != "test-challenge"
+    for part in ("images", "annotations") if labelled else ("images",):
+        _require(folder / part, root, _VISDRONE_LAYOUT)
+    return visdrone.read_split(folder, labelled=labelled)
+
+
+def _read_aitod(root: Path, name: str) -> Split:
+    path = _require(root / "aitod" / "annotations" / f"aitodv2_{name}.json", root, _AITOD_LAYOUT)
+    split = parse_coco(read_json(path), path)
+
+    # Copies of the dataset number the categories from 0 or from 1, so names decide.
+    places = [place for place in AITOD_CLASSES.find_in(split.classes) if place is not None]
+    if len(places) < len(AITOD_CLASSES) or not split.used_classes() <= set(places):
+        raise UserError(f"{path} has the categories {split.classes.names}, but AI-TOD's are {AITOD_CLASSES.names}.")
+    split.renumber(Classes(AITOD_CLASSES.names, tuple(split.classes.ids[place] for place in places)))
+
+    images = root / "aitod" / "images"
+    folders = [images / name]
+    if name == "trainval" and not folders[0].exists() and (images / "train").exists():
+        folders = [images / "train", images / "val"]  # trainval is only a copy of these.
+    files = {file.name: file for folder in folders for file in _require(folder, root, _AITOD_LAYOUT).iterdir()}
+    if missing := [record["file_name"] for record in split.records if record["file_name"] not in files]:
+        raise UserError(
+            f"{folders[0]} lacks {len(missing)} of the {len(split.records)} images, such as {missing[0]}. "
+            "AI-TOD's xView part has to be generated: see datasets/README.md."
+        )
+    for record in split.records:
+        record["file_name"] = str(files[record["file_name"]])
+    empty = sum(min(item["bbox"][2:]) < 1 for record in split.records for item in record["annotations"])
+    split.problems += Counter({"boxes under a pixel, not trained on": empty})
+    return split

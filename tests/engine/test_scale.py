@@ -1,0 +1,115 @@
+"""Several CPU processes, through the same launcher and DDP code as several GPUs."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from dome_detr_d2.cli import main
+
+from ..helpers import ROOT, load, logged, read_json, train_arguments, train_command
+
+
+def test_eight_processes_with_mostly_empty_images_and_too_few_to_evaluate(scenes, tmp_path):
+    shutil.copytree(scenes, data := tmp_path / "data")
+    for split, images in [("train", 12), ("val", 5)]:
+        contents = read_json(path := data / f"annotations/{split}.json")
+        only = contents["annotations"][0]["image_id"]
+        contents["images"] = contents["images"][:images]
+        contents["annotations"] = [item for item in contents["annotations"] if item["image_id"] == only]
+        path.write_text(json.dumps(contents))
+
+    assert main(train_arguments(data, tmp_path, "dataloader.train.total_batch_size=8", flags=["--num-gpus=8"])) == 0
+
+    assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == 2
+    assert list(logged(tmp_path, "bbox/AP50")) == [1]
+    assert len({found["image_id"] for found in read_json(tmp_path / "inference/coco_instances_results.json")}) == 5
+
+
+@pytest.mark.parametrize(("ranks", "batch_size"), [(1, 1), (1, 21), (2, 3), (4, 2)])
+def test_21_images_score_the_same_however_they_are_shared(trained, scenes, tmp_path, ranks, batch_size):
+    settings = [f"train.init_checkpoint={trained / 'model_final.pth'}", f"dataloader.test.batch_size={batch_size}"]
+    assert main(train_arguments(scenes, tmp_path, *settings, flags=["--eval-only", f"--num-gpus={ranks}"])) == 0
+    scores, expected = (read_json(folder / "inference/scores.json") for folder in (tmp_path, trained))
+    assert expected["metrics"]["AP50"] > 0
+    assert scores["metrics"] == pytest.approx(expected["metrics"], abs=1e-6)
+    assert scores["queries"] == expected["queries"]
+
+
+@pytest.fixture
+def one_step(trained):
+    """The settings of a single step whose gradient can be compared: no batch statistics, noise or clipping."""
+    return [
+        f"train.init_checkpoint={trained / 'model_final.pth'}",
+        *["train.max_iter=1", "dataloader.train.total_batch_size=4", "dataset.eval=null"],
+        *["train.freeze_batch_norm=True", "model.denoiser=null", "train.clip_norm=1e9"],
+    ]
+
+
+def gradient(output):
+    """After one step, Adam's first moment is a tenth of the gradient."""
+    moments = load(output / "model_final.pth")["training"]["optimizer"]["state"].values()
+    return 10 * torch.cat([moment["exp_avg"].flatten() for moment in moments])
+
+
+def relative_difference(output, reference):
+    return ((gradient(output) - gradient(reference)).norm() / gradient(reference).norm()).item()
+
+
+def test_two_ranks_give_the_gradient_of_one_under_torchrun_and_on_two_machines(scenes, one_step, tmp_path):
+    assert main(train_arguments(scenes, tmp_path / "one", *one_step)) == 0
+
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    subprocess.run(
+        [*torchrun, ROOT / "train_net.py", *train_arguments(scenes, tmp_path / "torchrun", *one_step)[1:]], check=True
+    )
+    assert relative_difference(tmp_path / "torchrun", tmp_path / "one") < 1e-4
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        shared = ["--num-machines=2", f"--dist-url=tcp://127.0.0.1:{probe.getsockname()[1]}"]
+    machines = [
+        subprocess.Popen(
+            train_command(scenes, tmp_path / "machines", *one_step, flags=[*shared, f"--machine-rank={rank}"])
+        )
+        for rank in range(2)
+    ]
+    assert [machine.wait(300) for machine in machines] == [0, 0]
+    assert relative_difference(tmp_path / "machines", tmp_path / "one") < 1e-4
+
+
+def test_accumulation_is_exact_for_the_class_and_density_losses_and_close_for_the_rest(scenes, one_step, tmp_path):
+    without_boxes = [f"model.criterion.weights.{name}=0" for name in ("l1", "giou", "fgl", "ddf")]
+    for name, settings, tolerance in [("exact", without_boxes, 1e-4), ("all", [], 0.2)]:
+        for steps in (1, 4):
+            arguments = [*one_step, *settings, f"train.accumulation_steps={steps}"]
+            assert main(train_arguments(scenes, tmp_path / f"{name}{steps}", *arguments)) == 0
+        assert relative_difference(tmp_path / f"{name}4", tmp_path / f"{name}1") < tolerance
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_follows_the_float32_gradient(scenes, one_step, tmp_path, precision):
+    for name in ("float32", precision):
+        assert main(train_arguments(scenes, tmp_path / name, *one_step, f"train.precision={name}")) == 0
+    mixed, full = gradient(tmp_path / precision), gradient(tmp_path / "float32")
+    assert not torch.equal(mixed, full)
+    assert torch.cosine_similarity(mixed, full, dim=0) > 0.8
+    assert mixed.norm().item() == pytest.approx(full.norm().item(), rel=0.3)
+
+
+def test_a_mistake_on_every_rank_is_reported_once(scenes, tmp_path):
+    command = train_command(scenes, tmp_path, "dataloader.train.total_batch_size=3", flags=["--num-gpus=2"])
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.count("must be a positive multiple") == 1
+    assert "Traceback" not in result.stderr
