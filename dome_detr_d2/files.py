@@ -21,7 +21,7 @@ PathManager.set_logging(False)
 def local_file(path: PathLike, what: str) -> str:
     """A local copy of `path`. `what` names it in the message if there is none."""
     try:
-        local = PathManager.get_local_path(os.fspath(path))
+        local = PathManager.get_local_path(os.path.expanduser(path))  # noqa: PTH111 (it may be a URL)
     except OSError as error:
         raise UserError(f"{what}: cannot fetch {path}: {error}") from error
     if not Path(local).is_file():
@@ -37,7 +37,9 @@ def shared_ending(a: PurePath, b: PurePath) -> int:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that replaces `path` only once it is whole and on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    if path.is_dir():
+        raise UserError(f"Cannot write {path}: it is a folder.")
+    partial = path.with_name(f".{path.name[:60]}.partial")  # Short enough for any file system.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:

@@ -11,14 +11,16 @@ from .errors import UserError
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
-def choose_device(name: str | torch.device | None) -> torch.device:
+def choose_device(name: str | int | torch.device | None) -> torch.device:
     """The named device, or CUDA if there is one and else the CPU."""
     if name is None or name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        device = torch.device(name)
+        device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
     except RuntimeError as error:
         raise UserError(f"{name!r} is not a device. Try cpu, cuda or cuda:1.") from error
+    if device.type not in ("cpu", "cuda"):
+        raise UserError(f"The device {name} is not supported. Try cpu or cuda.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"The device {name} was asked for, but PyTorch sees {torch.cuda.device_count()} CUDA devices.")
     return device

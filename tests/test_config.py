@@ -20,6 +20,10 @@ def test_values_are_read_as_usual():
         ("train.max_iters=5", "Did you mean train.max_iter?"),
         ("datset.path=x", "Did you mean dataset.path?"),
         ("train.max_iter=many", "takes a value like"),
+        ("train.seed=1.5", "takes a value like"),
+        ("train.ema=None", "cannot be left out"),
+        ("model.neck.mwas=false", "or null"),
+        ("optimizer.lr=-1", "negative"),
         ("train.max_iter", "key=value"),
     ],
 )
@@ -31,3 +35,10 @@ def test_a_mistyped_override_is_an_error(override, message):
 def test_an_unknown_config_lists_the_packaged_ones():
     with pytest.raises(UserError, match="custom/dome_n"):
         load_config("custom/dome_x")
+
+
+def test_a_config_of_ones_own_derives_from_a_packaged_one(tmp_path):
+    lines = ["from dome_detr_d2.config import load_config", 'globals().update(load_config("custom/dome_n"))']
+    (tmp_path / "mine.py").write_text("\n".join([*lines, "dataset.crop_size = 256"]))
+    cfg = load_config(str(tmp_path / "mine.py"), ["model.criterion.matcher.alpha=0.3"])
+    assert (cfg.dataloader.preprocessing.tile, cfg.model.criterion.matcher.alpha) == (256, 0.3)

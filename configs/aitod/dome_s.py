@@ -16,17 +16,17 @@ from ..common.train import train
 dataset = {"train": "aitod_trainval", "eval": "aitod_test", "input_size": 800}
 
 # What is None follows from the epochs, the dataset's size and the batch size.
-train.update(max_iter=None, epochs=160, strong_epochs=120, eval_period=None, eval_epochs=10)
+train.update(max_iter=None, epochs=160, eval_period=None, eval_epochs=10)
+train.strong_share = 120 / 160  # The part of the run with strong augmentation.
 train.checkpointer.period = None  # Once an epoch.
 
-dataloader.preprocessing = L(Preprocessing)(tile=800, overlap=0.25, resize="${dataset.input_size}")
+dataloader.preprocessing = L(Preprocessing)(size="${dataset.input_size}", stretch=True, tile=800, overlap=0.25)
 dataloader.train.num_workers = 4
 dataloader.train.mapper.augmentations = [
     L(RandomView)(
         size="${dataset.input_size}",
         strong_scales=[0.8, 0.9, 1.0, 1.0, 1.0, 1.1, 1.2],
-        strong_epochs="${train.strong_epochs}",
-        epochs="${train.epochs}",
+        strong_share="${train.strong_share}",
     ),
     L(T.RandomFlip)(),
 ]

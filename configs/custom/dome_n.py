@@ -17,4 +17,5 @@ optimizer.lr = 1.5e-3
 optimizer.params.backbone_lr = "${..lr}"
 lr_multiplier.warmup_iters = 100
 train.max_iter = 2500
+train.eval_period = 1250
 train.ema.update(decay=0.99, ramp=200)

@@ -19,7 +19,7 @@ from ..common.train import train
 
 dataset = {"path": "", "train": "custom_train", "eval": "custom_val", "crop_size": 640}
 
-dataloader.preprocessing = L(Preprocessing)(tile="${dataset.crop_size}", overlap=0.25, resize=0)
+dataloader.preprocessing = L(Preprocessing)(size="${dataset.crop_size}", stretch=False, tile="${.size}", overlap=0.25)
 dataloader.train.mapper.augmentations = [
     L(ObjectCrop)(size="${dataset.crop_size}", around_objects=0.8),
     L(T.RandomFlip)(),

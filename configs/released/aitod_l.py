@@ -5,4 +5,4 @@ from .aitod_s import dataloader, dataset, lr_multiplier, optimizer, train
 
 model.queries.paqi.nms_rule = "released"
 model.decoder.num_layers = 4
-train.strong_epochs = 100
+train.strong_share = 100 / 160

@@ -5,5 +5,5 @@ from .visdrone_s import dataloader, dataset, lr_multiplier, optimizer, train
 from .visdrone_s import model as small
 
 model.queries = small.queries
-train.epochs = 120
+train.update(epochs=120, strong_share=108 / 120)
 lr_multiplier.scheduler.update(milestones=[60, 100], num_updates=120)

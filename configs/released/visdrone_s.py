@@ -6,4 +6,4 @@ from .aitod_s import optimizer
 model.queries.num_queries = 250
 model.queries.paqi.update(max_queries=500, nms_rule="released")
 dataloader.train.mapper.update(mosaic=0.0, mixup=0.0)
-train.strong_epochs = 108
+train.strong_share = 108 / 160

@@ -16,6 +16,5 @@ dataloader.train.mapper = L(MixingMapper)(
     augmentations=dataloader.train.mapper.augmentations,
     mosaic=1.0,
     mixup=0.2,
-    strong_epochs="${train.strong_epochs}",
-    epochs="${train.epochs}",
+    strong_share="${train.strong_share}",
 )

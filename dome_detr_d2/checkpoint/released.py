@@ -139,7 +139,7 @@ def from_released(contents: dict[str, Any], source: str, annotated: Classes | No
         weights=weights,
         architecture=describe(model),
         classes=classes,
-        preprocessing=Preprocessing(tile=benchmark.largest_image, overlap=0.25, resize=_INPUT_SIZE),
+        preprocessing=Preprocessing(size=_INPUT_SIZE, stretch=True, tile=benchmark.largest_image, overlap=0.25),
         source=source,
     )
 

@@ -10,7 +10,12 @@ from .arguments import make_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns the exit status."""
-    args = make_parser().parse_args(argv)
+    parser = make_parser()
+    args, rest = parser.parse_known_args(argv)
+    if "overrides" in args and not any(word.startswith("-") for word in rest):
+        args.overrides += rest  # Those after an option that came between the overrides.
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         return importlib.import_module(f".{args.command}", __name__).run(args) or 0
     except UserError as error:

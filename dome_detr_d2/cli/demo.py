@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from ..config import load_config
-from ..data.images import write_image
+from ..data.images import write_picture
 from ..data.scenes import make_scene, write_scenes
 from ..engine import runs
 from ..engine.run_folder import RunFolder
@@ -33,7 +33,7 @@ def run(args: Namespace) -> None:
         image = scenes[round(place * (len(scenes) - 1))].image
         bgr = image[..., ::-1]
         picture = draw_explanation(image, predictor(bgr), predictor.explain(bgr), predictor.class_names)
-        write_image(picture, output / "pictures" / f"{name}.png")
+        write_picture(picture, output / "pictures" / f"{name}.png")
 
     print(f"\nOn {len(scenes)} unseen scenes: AP50 {scores['AP50']:.1f}, AP {scores['AP']:.1f}")
     print(f"Pictures: {output / 'pictures'}\nModel:    {folder.final}")

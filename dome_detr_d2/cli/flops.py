@@ -10,29 +10,28 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from ..checkpoint import read_checkpoint
-from ..config import load_config
+from ..config import load_run_config
 from ..engine.flops import extreme_cost, measure
-from ..engine.preparation import build_model, register_datasets
+from ..engine.preparation import adopt_preprocessing, build_model, build_untrained, register_datasets
 from ..errors import UserError
 from ..inference import Detector
 from ..runtime import choose_device
 
 
 def run(args: Namespace) -> None:
-    cfg = load_config(args.config_file, args.overrides)
+    cfg = load_run_config(args.config_file, args.overrides)
     cfg.model.denoiser = None
     if cfg.train.init_checkpoint:
         checkpoint = read_checkpoint(cfg.train.init_checkpoint)
         model = build_model(cfg, checkpoint.classes, checkpoint, args.overrides)
+        adopt_preprocessing(cfg, checkpoint, args.overrides)
     elif args.average:
         raise UserError("--average needs trained weights: add train.init_checkpoint=FILE.")
     else:
-        if "weights" in cfg.model.backbone:
-            cfg.model.backbone.weights = "random"  # The extremes do not depend on the weights.
-        model = instantiate(cfg.model)
+        model = build_untrained(cfg)  # The extremes do not depend on the weights.
     model.to(choose_device(cfg.train.device)).eval()
     preprocessing = instantiate(cfg.dataloader.preprocessing)
-    side = preprocessing.resize or preprocessing.tile
+    side = preprocessing.size
 
     rows = [
         (f"{name}, {side} px", *astuple(extreme_cost(model, side, dense=name == "dense")))

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..data.images import IMAGE_SUFFIXES, read_image, write_image
+from ..data.images import IMAGE_SUFFIXES, is_our_picture, read_image, write_picture
 from ..errors import UserError
 from ..evaluation.results import write_coco_results
 from ..evaluation.tables import Detections
@@ -19,7 +19,7 @@ from ..visualization import draw_detections, draw_explanation
 
 def run(args: Namespace) -> int:
     """The status is 1 if an image could not be read. The others are still done."""
-    images = _find_images(args.inputs, args.output)
+    images = _find_images(args.inputs)
     pictures = _picture_paths(images, args.output)
     predictor = Predictor(args.checkpoint, score_threshold=args.threshold, device=args.device, tile=args.tile)
     counts: list[int] = []
@@ -33,12 +33,14 @@ def run(args: Namespace) -> int:
                 continue
             bgr = image[..., ::-1]
             found = predictor(bgr)
-            write_image(draw_detections(image, found, predictor.class_names), pictures[name])
+            write_picture(draw_detections(image, found, predictor.class_names), pictures[name])
             if args.explain:
                 panels = draw_explanation(image, found, predictor.explain(bgr), predictor.class_names)
-                write_image(panels, pictures[name].with_suffix(f".explained{pictures[name].suffix}"))
+                write_picture(panels, _explained(pictures[name]))
             counts.append(len(found))
             yield {"image_id": image_id, "file_name": name}, Detections.from_instances(found, image_id)
+        if not counts:
+            raise UserError("No image could be read, so nothing was written.")
 
     classes = zip(predictor.category_ids, predictor.class_names, strict=True)
     results = args.output / "detections.json"
@@ -47,12 +49,12 @@ def run(args: Namespace) -> int:
     return int(len(counts) < len(images))
 
 
-def _find_images(inputs: list[Path], output: Path) -> dict[str, Path]:
+def _find_images(inputs: list[Path]) -> dict[str, Path]:
     """By their paths below the innermost folder that holds them all, which keeps equal file names apart."""
     files = []
     for path in inputs:
         if path.is_dir():
-            found = sorted(file for file in path.rglob("*") if _is_image(file, path, output))
+            found = sorted(file for file in path.rglob("*") if _is_input(file, path))
             if not found:
                 raise UserError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
             files += found
@@ -65,18 +67,23 @@ def _find_images(inputs: list[Path], output: Path) -> dict[str, Path]:
     return {file.relative_to(root).as_posix(): file for file in files}
 
 
-def _is_image(file: Path, folder: Path, output: Path) -> bool:
+def _is_input(file: Path, folder: Path) -> bool:
     hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    earlier_picture = folder.resolve() in output.resolve().parents and output.resolve() in file.resolve().parents
-    return file.suffix.lower() in IMAGE_SUFFIXES and not hidden and not earlier_picture and file.is_file()
+    return file.suffix.lower() in IMAGE_SUFFIXES and not hidden and file.is_file() and not is_our_picture(file)
 
 
 def _picture_paths(images: dict[str, Path], output: Path) -> dict[str, Path]:
-    paths = {
-        name: output / (name if name.lower().endswith((".jpg", ".jpeg", ".png")) else f"{name}.jpg") for name in images
-    }
-    sources = {file.resolve() for file in images.values()}
-    for path in paths.values():
-        if path.resolve() in sources:
-            raise UserError(f"The picture {path} would replace an input image. Choose another --output.")
+    paths = {}
+    for name in images:
+        picture = name
+        while not picture.lower().endswith((".jpg", ".jpeg", ".png")) or (picture != name and picture in images):
+            picture += ".jpg"
+        paths[name] = output / picture
+        for path in (paths[name], _explained(paths[name])):
+            if path.exists() and not is_our_picture(path):
+                raise UserError(f"A picture would replace the image {path}. Choose another --output.")
     return paths
+
+
+def _explained(picture: Path) -> Path:
+    return picture.with_suffix(f".explained{picture.suffix}")

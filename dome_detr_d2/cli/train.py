@@ -3,14 +3,16 @@
 from argparse import Namespace
 from functools import partial
 
-from ..config import load_config
+from ..config import load_run_config
 from ..engine import runs
 from ..engine.launch import Cluster, launch
 from ..runtime import choose_device
 
 
 def run(args: Namespace) -> None:
-    cfg = load_config(args.config_file, args.overrides)  # So that a mistake in it is reported once, not by every rank.
+    cfg = load_run_config(
+        args.config_file, args.overrides
+    )  # So that a mistake in it is reported once, not by every rank.
     cluster = Cluster(
         device_type=choose_device(cfg.train.device).type,
         processes=args.num_gpus,
@@ -22,7 +24,7 @@ def run(args: Namespace) -> None:
 
 
 def _on_each_rank(args: Namespace) -> None:
-    cfg = load_config(args.config_file, args.overrides)
+    cfg = load_run_config(args.config_file, args.overrides)
     if args.eval_only:
         runs.evaluate(cfg, args.overrides)
     else:

@@ -34,13 +34,9 @@ class Split:
         self.classes = classes
 
 
-def is_coco(contents: Any) -> bool:
-    return isinstance(contents, dict) and "images" in contents and "categories" in contents
-
-
 def parse_coco(contents: Any, path: Path) -> Split:
     """The dataset dicts of a COCO file's contents, with each `file_name` as the file gives it."""
-    if not is_coco(contents):
+    if not (isinstance(contents, dict) and "images" in contents and "categories" in contents):
         raise UserError(f"{path} is not a COCO annotation file: it needs 'images' and 'categories'.")
     problems: Counter[str] = Counter()
     place = "categories"

@@ -1,16 +1,19 @@
 """Finds the splits of a user's dataset folder, and their images."""
 
+import logging
 import os
 import re
-from collections import defaultdict
-from pathlib import Path, PurePath, PureWindowsPath
+from pathlib import Path, PurePath
 
 from ..errors import UserError
-from ..files import read_json, shared_ending
-from .coco import Record, Split, is_coco, parse_coco
+from ..files import read_json
+from .coco import Record, Split, parse_coco
 from .images import read_size
+from .locating import ImageLocator
+from .splits import split_of
 
-_SPLIT_WORDS = {"train": "train|training", "val": "val|valid|validate|validation", "test": "test|testing"}
+logger = logging.getLogger(__name__)
+
 # COCO's own folder has files for other tasks, and a run's output folder may lie inside the dataset.
 _NOT_BOXES = re.compile(r"^(person_keypoints_|captions_|image_info_|metrics\.json$)")
 
@@ -25,23 +28,30 @@ def read_folder(root: Path) -> dict[str, Split]:
     if not root.is_dir():
         raise UserError(f"dataset.path: there is no folder {root}.")
     files = _list_files(root)
-    found = {}
-    for file in files:
-        if file.suffix.lower() == ".json" and len(file.parts) <= 3 and not _NOT_BOXES.match(file.name):
-            contents = read_json(root / file)
-            if is_coco(contents):
-                found[file] = parse_coco(contents, root / file)
+    found = {file: contents for file in files if (contents := _read_annotations(file, root)) is not None}
     if not found:
         raise UserError(f"dataset.path: {root} has no COCO annotation file. Expected:\n{LAYOUT}")
 
-    by_name = defaultdict(list)
-    for file in files:
-        by_name[file.name.casefold()].append(file)
-    splits = {}
+    locator, splits = ImageLocator(root, files), {}
     for name, file in _assign_splits(list(found), root).items():
-        _attach_images(found[file], file, root, by_name)
-        splits[name] = found[file]
+        splits[name] = parse_coco(found[file], root / file)
+        _attach_images(splits[name], file, locator)
     return splits
+
+
+def _read_annotations(file: PurePath, root: Path) -> dict | None:
+    """The file's contents, if it is meant as a COCO annotation file."""
+    if file.suffix.lower() != ".json" or len(file.parts) > 3 or _NOT_BOXES.match(file.name):
+        return None
+    try:
+        contents = read_json(root / file)
+    except UserError as error:
+        if split_of(file) or "annotation" in str(file).lower():
+            raise
+        logger.warning(f"Passed over: {error}")
+        return None
+    is_coco = isinstance(contents, dict) and len(contents.keys() & {"images", "annotations", "categories"}) >= 2
+    return contents if is_coco else None
 
 
 def _list_files(root: Path) -> list[PurePath]:
@@ -54,64 +64,35 @@ def _list_files(root: Path) -> list[PurePath]:
     return files
 
 
-def _split_of(path: PurePath) -> str | None:
-    """The split that the innermost part of `path` to name one names."""
-    for part in reversed(path.parts):
-        for split, words in _SPLIT_WORDS.items():
-            if re.search(rf"(?<![a-z])({words})(?![a-z])", part.lower()):
-                return split
-    return None
-
-
 def _assign_splits(files: list[PurePath], root: Path) -> dict[str, PurePath]:
     if len(files) == 1:
         return {"all": files[0]}
     named: dict[str, PurePath] = {}
     for file in files:
-        split = _split_of(file)
-        if split is None:
-            raise UserError(f"{root / file}: name it or its folder train, val or test, or move it out of the dataset.")
-        if split in named:
+        if (split := split_of(file)) is not None and named.setdefault(split, file) != file:
             raise UserError(f"{root}: both {named[split]} and {file} could be the {split} split. Keep one.")
-        named[split] = file
+    for file in files:
+        if file not in named.values() and "train" not in named:
+            raise UserError(f"{root / file}: name it or its folder train, val or test, or move it out of the dataset.")
+        if file not in named.values():
+            logger.warning(f"{root / file} is not named train, val or test, so it is not used.")
     return named
 
 
-def _attach_images(split: Split, source: PurePath, root: Path, by_name: dict[str, list[PurePath]]) -> None:
+def _attach_images(split: Split, source: PurePath, locator: ImageLocator) -> None:
     """Points each record at its image on disk, and counts what cannot be used."""
-    own = _split_of(source)
-    candidates = [by_name.get(PureWindowsPath(record["file_name"]).name.casefold(), []) for record in split.records]
-    folders = {folder: _split_of(folder) for folder in {file.parent for files in candidates for file in files}}
-    if own is not None and own in folders.values():
-        # Splits often repeat names such as 0001.jpg, and another split's must not stand in for a missing one.
-        own_files = [[file for file in files if folders[file.parent] == own] for files in candidates]
-        others = [[file for file in files if folders[file.parent] is None] for files in candidates]
-        candidates = [mine or other for mine, other in zip(own_files, others, strict=True)]
-
-    records = []
-    for record, files in zip(split.records, candidates, strict=True):
-        if files:
-            record["file_name"] = str(root / _choose(files, record["file_name"], source, root))
-            _check_image(record, split, root / source)
-            records.append(record)
-        else:
-            split.problems["listed images that are not in the folder, left out"] += 1
-    if not records:
-        example = f", such as {split.records[0]['file_name']}," if split.records else ""
-        raise UserError(f"{root / source}: none of its {len(split.records)} images{example} is under {root}.")
-    split.records = records
-
-
-def _choose(files: list[PurePath], listed: str, source: PurePath, root: Path) -> PurePath:
-    """The file whose path ends most like the listed one, which may begin with another machine's folders."""
-    if len(files) == 1:
-        return files[0]
-    wanted = PureWindowsPath(listed)
-    likeness = {file: (shared_ending(file, wanted), file.parent == source.parent) for file in files}
-    best, second, *_ = sorted(files, key=likeness.__getitem__, reverse=True)
-    if likeness[best] == likeness[second]:
-        raise UserError(f"{root / source}: {listed} could be {best} or {second}.")
-    return best
+    files = locator.locate([record["file_name"] for record in split.records], source)
+    missing = [record["file_name"] for record, file in zip(split.records, files, strict=True) if file is None]
+    example = f", such as {missing[0]}," if missing else ""
+    if len(missing) == len(files):
+        raise UserError(f"{locator.root / source}: none of its {len(files)} images{example} is under {locator.root}.")
+    if missing:
+        split.problems[f"listed images{example} that are not in the folder, left out"] = len(missing)
+    split.records = [
+        record | {"file_name": str(file)} for record, file in zip(split.records, files, strict=True) if file
+    ]
+    for record in split.records:
+        _check_image(record, split, locator.root / source)
 
 
 def _check_image(record: Record, split: Split, source: Path) -> None:

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from ..errors import UserError
 from ..files import PathLike, atomic_write, local_file
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
-_JPEG: dict[str, Any] = {"format": "JPEG", "quality": 92, "subsampling": 0}
+_SIGNATURE = "Drawn by dome-detr"
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -45,14 +44,30 @@ def _check_depth(image: Image.Image, name: str) -> None:
 @contextmanager
 def _open(path: PathLike) -> Iterator[Image.Image]:
     try:
-        with Image.open(local_file(path, "Image")) as image:
+        # Given a name instead of a file, Pillow maps some TIFFs into memory and loses their rotation.
+        with Path(local_file(path, "Image")).open("rb") as file, Image.open(file) as image:
             yield image
+    except Image.UnidentifiedImageError as error:
+        raise UserError(f"Cannot read the image {path}: it is damaged, or in no format that Pillow reads.") from error
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"Cannot read the image {path}: {error}") from error
 
 
-def write_image(image: np.ndarray, path: Path) -> None:
-    """A PNG or, at a quality that keeps thin coloured lines, a JPEG."""
-    options = {"format": "PNG", "compress_level": 1} if path.suffix.lower() == ".png" else _JPEG
+def write_picture(picture: np.ndarray, path: Path) -> None:
+    """A PNG or, at a quality that keeps thin coloured lines, a JPEG. It is signed, for `is_our_picture`."""
+    image = Image.fromarray(picture)
     with atomic_write(path) as file:
-        Image.fromarray(image).save(file, **options)
+        if path.suffix.lower() == ".png":
+            (text := PngImagePlugin.PngInfo()).add_text("comment", _SIGNATURE)
+            image.save(file, "PNG", compress_level=1, pnginfo=text)
+        else:
+            image.save(file, "JPEG", quality=92, subsampling=0, comment=_SIGNATURE)
+
+
+def is_our_picture(path: Path) -> bool:
+    """Whether `write_picture` wrote it, so that it is neither a user's image to keep nor one to detect in."""
+    try:
+        with _open(path) as image:
+            return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
+    except UserError:
+        return False

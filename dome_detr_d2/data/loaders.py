@@ -10,7 +10,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
 from detectron2.data import DatasetFromList
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
@@ -42,9 +41,11 @@ class TrainLoader:
         self.batch_size = total_batch_size // ranks
         self._offset = comm.get_rank() * self.batch_size
 
-    def batches(self, *, start: int, stop: int, seed: int) -> Generator[Batch, None, None]:
+    def batches(self, *, start: int, stop: int, seed: int, pin_memory: bool = False) -> Generator[Batch, None, None]:
         """The batches of iterations `start` to `stop - 1`, in a run of `stop` iterations."""
-        return _in_workers(partial(self._batch, max_iter=stop, seed=seed), range(start, stop), self.num_workers)
+        return _in_workers(
+            partial(self._batch, max_iter=stop, seed=seed), range(start, stop), self.num_workers, pin_memory
+        )
 
     def _batch(self, iteration: int, *, max_iter: int, seed: int) -> Batch:
         step = Step(iteration / max_iter, np.random.default_rng([seed, 0, iteration]).random(), self._draw_record)
@@ -64,6 +65,8 @@ class EvalLoader:
     """This rank's share of the images, each exactly once, as RGB arrays under `image`."""
 
     def __init__(self, *, dataset: list[Record], batch_size: int, num_workers: int) -> None:
+        if batch_size < 1:
+            raise UserError("dataloader.test.batch_size must be at least 1.")
         share = [
             {"image_id": record["image_id"], "file_name": record["file_name"]}
             for record in dataset[comm.get_rank() :: comm.get_world_size()]
@@ -75,7 +78,7 @@ class EvalLoader:
         return len(self.groups)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _in_workers(_read_images, self.groups, self.num_workers)
+        return _in_workers(_read_images, self.groups, self.num_workers, pin_memory=False)
 
 
 def _read_images(records: list[Record]) -> Batch:
@@ -99,16 +102,16 @@ class _Calls(Dataset):
 
 
 def _in_workers(
-    function: Callable[[Any], Batch], arguments: Sequence, num_workers: int
+    function: Callable[[Any], Batch], arguments: Sequence, num_workers: int, pin_memory: bool
 ) -> Generator[Batch, None, None]:
     loader = DataLoader(
         _Calls(function),
         sampler=arguments,
         batch_size=None,
         collate_fn=_unchanged,
-        num_workers=num_workers,
+        num_workers=min(num_workers, len(os.sched_getaffinity(0))),
         worker_init_fn=_start_worker,
-        pin_memory=torch.cuda.is_available(),
+        pin_memory=pin_memory,
         # Ranks are spawned, and their workers would be too: each would import PyTorch again.
         multiprocessing_context="fork" if num_workers else None,
     )

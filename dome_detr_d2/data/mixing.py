@@ -12,7 +12,7 @@ from .mapper import Sample, Step, TrainingMapper
 
 
 class MixingMapper(TrainingMapper):
-    """Mixes augmented images for the first `strong_epochs` of `epochs`. The augmentations must give them one size.
+    """Mixes augmented images for the first `strong_share` of the run. The augmentations must give them one size.
 
     Args:
         mosaic, mixup: the probability of each.
@@ -24,16 +24,15 @@ class MixingMapper(TrainingMapper):
         augmentations: Sequence[T.Augmentation],
         mosaic: float,
         mixup: float,
-        strong_epochs: float,
-        epochs: float,
+        strong_share: float,
     ) -> None:
         super().__init__(augmentations=augmentations)
         self.mosaic = mosaic
         self.mixup = mixup
-        self.until = strong_epochs / epochs
+        self.strong_share = strong_share
 
     def augment(self, record: Record, step: Step) -> Sample:
-        if step.progress >= self.until:
+        if step.progress >= self.strong_share:
             return super().augment(record, step)
         sample = self._maybe_mosaic(record, step)
         if np.random.rand() < self.mixup:

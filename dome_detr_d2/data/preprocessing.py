@@ -1,6 +1,7 @@
 """How a model wants to see an image. Checkpoints carry this, so that prediction matches training."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 from PIL import Image
@@ -14,28 +15,34 @@ SMALLEST_TILE = 32
 class Preprocessing:
     """
     Attributes:
+        size: the side of the square images that the model was trained on.
+        stretch: whether each tile is stretched to that square. If not, it keeps the image's own resolution.
         tile: an image with a longer side than this is cut into tiles. 0 never cuts.
         overlap: the share of a tile that it has in common with the next, at least.
-        resize: the side of the square that each tile is stretched to. 0 keeps the image's own resolution.
     """
 
+    size: int
+    stretch: bool
     tile: int
     overlap: float
-    resize: int
 
     def __post_init__(self) -> None:
-        if not isinstance(self.tile, int) or (self.tile != 0 and self.tile < SMALLEST_TILE):
-            raise UserError(f"The tile size must be at least {SMALLEST_TILE} px, or 0 for no tiles; got {self.tile}.")
+        if not isinstance(self.tile, Integral) or (self.tile != 0 and self.tile < SMALLEST_TILE):
+            raise UserError(
+                f"The tile size must be a whole number from {SMALLEST_TILE}, or 0 for no tiles; got {self.tile}."
+            )
+        if self.size < SMALLEST_TILE:
+            raise UserError(f"The crop or input size must be at least {SMALLEST_TILE} px; got {self.size}.")
         if not 0 < self.overlap <= 0.5:
             raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
 
     def __call__(self, tile: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
         """The network's input for one tile, and the (height, width) in the image's pixels that it covers."""
         height, width = tile.shape[:2]
-        if self.resize:
+        if self.stretch:
             # Pillow's bilinear filter is antialiased, as the released models expect.
-            stretched = Image.fromarray(tile).resize((self.resize, self.resize), Image.Resampling.BILINEAR)
+            stretched = Image.fromarray(tile).resize((self.size, self.size), Image.Resampling.BILINEAR)
             return np.asarray(stretched), (height, width)
         # Training pads an image that is smaller than its crop in the same way.
-        padded = np.pad(tile, [(0, max(self.tile - height, 0)), (0, max(self.tile - width, 0)), (0, 0)])
+        padded = np.pad(tile, [(0, max(self.size - height, 0)), (0, max(self.size - width, 0)), (0, 0)])
         return padded, (padded.shape[0], padded.shape[1])

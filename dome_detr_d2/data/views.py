@@ -70,17 +70,17 @@ class ViewTransform(T.Transform):
 class RandomView(T.Augmentation):
     """Stretches the image to a square of `size`.
 
-    For the first `strong_epochs` of `epochs` it also changes colours, zooms out up to 4 times (p 0.5), crops (p 0.8),
+    For the first `strong_share` of the run it also changes colours, zooms out up to 4 times (p 0.5), crops (p 0.8),
     and multiplies the side by one of `strong_scales`, the same for a whole batch.
     """
 
-    def __init__(self, *, size: int, strong_scales: Sequence[float], strong_epochs: float, epochs: float) -> None:
+    def __init__(self, *, size: int, strong_scales: Sequence[float], strong_share: float) -> None:
         super().__init__()
         self._init(locals())
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray, step: Step) -> T.Transform:
         view = np.array([0.0, 0.0, image.shape[1], image.shape[0]])
-        if step.progress * self.epochs >= self.strong_epochs:
+        if step.progress >= self.strong_share:
             return ViewTransform(view, self.size)
         if np.random.rand() < 0.5:
             view = _place(view, view[2:] * np.random.uniform(1, 4))

@@ -25,7 +25,7 @@ def read_rows(path: Path) -> np.ndarray:
     for number, line in enumerate(lines, start=1):
         # One separator a line, so that a decimal comma fails instead of making two numbers.
         separator = ";" if ";" in line else "," if "," in line else None
-        fields = [field.strip(' \t"') for field in line.strip(",; \t").split(separator)]
+        fields = [field.strip(' \t"') for field in line.rstrip(",; \t").split(separator)]
         if not any(fields) or (not rows and not any(map(_is_number, fields))):
             continue  # An empty row, or a heading.
         if not 6 <= len(fields) <= 8 or not all(map(_is_number, fields)):

@@ -92,7 +92,7 @@ def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url:
         _run_rank(main, cluster.device_type, url, rank, world_size, local_rank, cluster.processes)
     except Interrupted as ending:
         endings.put(ending)
-    except UserError as ending:
+    except (UserError, KeyboardInterrupt) as ending:
         endings.put(ending)
         sys.exit(1)  # So that the launcher ends the ranks that are waiting for this one.
 

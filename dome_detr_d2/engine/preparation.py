@@ -1,9 +1,11 @@
 """Completes a config from its dataset and its checkpoint, and sets up logging."""
 
+import copy
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from detectron2.config import instantiate
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint import Checkpoint, describe
 from ..config import apply_override
@@ -52,7 +54,7 @@ def register_datasets(cfg: DictConfig) -> None:
 
 def classes_of(dataset: str) -> Classes:
     if dataset not in DatasetCatalog:
-        choices = ", ".join(name for name in DatasetCatalog if name.startswith(dataset.split("_")[0]))
+        choices = ", ".join(name for name in DatasetCatalog if name.startswith(("custom_", "aitod_", "visdrone_")))
         raise UserError(f"There is no dataset called {dataset!r}." + (f" There are: {choices}." if choices else ""))
     if MetadataCatalog.get(dataset).get("thing_classes") is None:
         DatasetCatalog.get(dataset)  # Those read from COCO files learn their classes as they load.
@@ -73,9 +75,15 @@ def resolve_length(cfg: DictConfig, num_images: int) -> None:
         train.eval_period = math.ceil(train.eval_epochs * epoch)
     if train.checkpointer.period is None:
         train.checkpointer.period = math.ceil(epoch)
-    for key in ("max_iter", "log_period", "accumulation_steps"):
-        if not isinstance(train[key], int) or train[key] < 1:
-            raise UserError(f"train.{key} must be a whole number of at least 1; got {train[key]}.")
+    for key, least in [
+        ("max_iter", 1),
+        ("log_period", 1),
+        ("accumulation_steps", 1),
+        ("eval_period", 0),
+        ("checkpointer.period", 0),
+    ]:
+        if not isinstance(value := OmegaConf.select(train, key), int) or value < least:
+            raise UserError(f"train.{key} must be a whole number of at least {least}; got {value}.")
 
 
 def build_model(cfg: DictConfig, classes: Classes, start: Checkpoint | None, overrides: Sequence[str]) -> DomeDETR:
@@ -84,27 +92,45 @@ def build_model(cfg: DictConfig, classes: Classes, start: Checkpoint | None, ove
     if start is None:
         return instantiate(cfg.model)
 
-    if "weights" in cfg.model.backbone:
-        cfg.model.backbone.weights = "random"  # They are about to be replaced, so nothing need be downloaded.
     # Released models of one size differ in depth, and were trained with their own NMS rule.
     cfg.model.decoder.num_layers = start.architecture["decoder"]["num_layers"]
     if cfg.model.queries.paqi and (start.architecture["queries"]["paqi"] or {}).get("nms_rule") == "released":
         cfg.model.queries.paqi.nms_rule = "released"
-    for override in overrides:
-        if override.startswith(("model.decoder.num_layers=", "model.queries.paqi.nms_rule=")):
-            apply_override(cfg, override)
+    _prevail(cfg, overrides, ("model.decoder.num_layers=", "model.queries.paqi.nms_rule="))
 
-    model = instantiate(cfg.model)
+    model = build_untrained(cfg)
     start.load_into(model, classes)
     logger.info(f"Loaded {start.source}")
-    if changes := list(_differences(start.architecture, describe(cfg.model), "model")):
+    if changes := differences(start.architecture, describe(cfg.model), "model"):
         logger.warning(f"The config differs from how that checkpoint was trained: {'; '.join(changes)}.")
     return model
 
 
-def _differences(before: Any, now: Any, key: str) -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        for name in sorted((before.keys() & now.keys()) - {"num_classes"}):
-            yield from _differences(before[name], now[name], f"{key}.{name}")
-    elif before != now:
-        yield f"{key} was {before} and is {now}"
+def build_untrained(cfg: DictConfig) -> DomeDETR:
+    """Without fetching ImageNet weights. `cfg` keeps asking for them, since it may be saved and used again."""
+    model = copy.deepcopy(cfg.model)
+    if "weights" in model.backbone:
+        model.backbone.weights = "random"
+    return instantiate(model)
+
+
+def adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
+    """A checkpoint sees images as it does in `Predictor`, unless the command line says otherwise."""
+    if not any(override.startswith(("dataset.crop_size=", "dataset.input_size=")) for override in overrides):
+        cfg.dataloader.preprocessing.update(asdict(checkpoint.preprocessing))
+        _prevail(cfg, overrides, ("dataloader.preprocessing.",))
+    logger.info(f"Images are prepared with {instantiate(cfg.dataloader.preprocessing)}")
+
+
+def _prevail(cfg: DictConfig, overrides: Sequence[str], prefixes: tuple[str, ...]) -> None:
+    for override in overrides:
+        if override.startswith(prefixes):
+            apply_override(cfg, override)
+
+
+def differences(before: Any, now: Any, key: str) -> list[str]:
+    """Each setting in which two nested dicts differ, in words."""
+    if not (isinstance(before, dict) and isinstance(now, dict)):
+        return [] if before == now else [f"{key} was {before} and is {now}"]
+    names = sorted((before.keys() | now.keys()) - {"num_classes"})
+    return [change for name in names for change in differences(before.get(name), now.get(name), f"{key}.{name}")]

@@ -1,9 +1,14 @@
 """The checkpoints in a run's output folder."""
 
+import errno
+import fcntl
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from ..errors import UserError
 from ..files import PathLike, atomic_write
 
 
@@ -15,6 +20,17 @@ class RunFolder:
         self.final = self.path / "model_final.pth"
         self.best = self.path / "model_best.pth"
         self._pointer = self.path / "last_checkpoint"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps out a second run, which `has_checkpoints` cannot do until the first has saved."""
+        with (self.path / ".lock").open("w") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:  # Other errors come from cluster file systems that have no locks.
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    raise UserError(f"Another run is using {self.path}. Choose another train.output_dir.") from error
+            yield
 
     def has_checkpoints(self) -> bool:
         return bool(self._resumable()) or self.best.exists()

@@ -3,7 +3,8 @@
 import logging
 import secrets
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -24,7 +25,16 @@ from .ema import MovingAverage
 from .evaluation import SplitEvaluation
 from .hooks import Evaluation, Saver
 from .precision import choose_dtype
-from .preparation import build_model, classes_of, is_test_split, register_datasets, resolve_length, start_logging
+from .preparation import (
+    adopt_preprocessing,
+    build_model,
+    classes_of,
+    differences,
+    is_test_split,
+    register_datasets,
+    resolve_length,
+    start_logging,
+)
 from .run_folder import RunFolder
 from .trainer import Trainer
 
@@ -42,6 +52,7 @@ def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]
     checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
     cfg.model.denoiser = None
     model = build_model(cfg, checkpoint.classes, checkpoint, overrides).to(device).eval()
+    adopt_preprocessing(cfg, checkpoint, overrides)
     return SplitEvaluation(cfg, model, checkpoint.classes)()
 
 
@@ -58,6 +69,13 @@ def train(cfg: DictConfig, overrides: Sequence[str] = (), resume: bool = False) 
             "train.output_dir."
         )
     device = _start(cfg, folder.path)
+    with folder.locked() if comm.is_main_process() else nullcontext():
+        return _train(cfg, overrides, resume, folder, device)
+
+
+def _train(
+    cfg: DictConfig, overrides: Sequence[str], resume: bool, folder: RunFolder, device: torch.device
+) -> dict[str, float]:
     classes = classes_of(cfg.dataset.train)
     loader = instantiate(cfg.dataloader.train)
     resolve_length(cfg, len(loader.dataset))
@@ -84,7 +102,10 @@ def train(cfg: DictConfig, overrides: Sequence[str] = (), resume: bool = False) 
         LazyConfig.save(cfg, str(folder.path / "config.yaml"))
 
     cfg.optimizer.params.model = model
-    with closing(loader.batches(start=first_iter, stop=cfg.train.max_iter, seed=cfg.train.seed)) as batches:
+    batches = loader.batches(
+        start=first_iter, stop=cfg.train.max_iter, seed=cfg.train.seed, pin_memory=device.type == "cuda"
+    )
+    with closing(batches):
         trainer = Trainer(
             model=model,
             batches=batches,
@@ -121,6 +142,10 @@ def _start(cfg: DictConfig, log_dir: Path) -> torch.device:
     device = choose_device(cfg.train.device)
     if device.type == "cpu":
         keep_freed_memory()
+    elif device.index is not None:
+        if comm.get_world_size() > 1:
+            raise UserError("With several processes each takes its own GPU. Choose them with CUDA_VISIBLE_DEVICES.")
+        torch.cuda.set_device(device)
     start_logging(log_dir)
     register_datasets(cfg)
     return device
@@ -138,6 +163,10 @@ def _starting_point(
         raise UserError(f"{path} holds weights only. Start a new run from it with train.init_checkpoint.")
     if last.classes.names != classes.names:
         raise UserError(f"{path} was trained on {list(last.classes.names)}, not on {list(classes.names)}.")
+    if changes := differences(
+        asdict(last.preprocessing), asdict(instantiate(cfg.dataloader.preprocessing)), "preprocessing"
+    ):
+        raise UserError(f"To resume {path}, repeat its command's overrides: {'; '.join(changes)}.")
     if last.training["iteration"] >= cfg.train.max_iter:
         raise UserError(f"{path} has had {last.training['iteration'] + 1} steps, more than train.max_iter.")
     return last, last.training

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,8 @@ class Trainer(TrainerBase):
         device = model.device
         device_ids = [device] if device.type == "cuda" else None
         self._parallel = create_ddp_model(model, device_ids=device_ids, broadcast_buffers=False)
+        if device.type == "cpu" and self._parallel is not model:
+            self._parallel.register_comm_hook(None, _mean_in_rank_order)
         self._autocast = torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
         self._scaler = torch.GradScaler(device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
         self._statistics = _BufferBackup(model)
@@ -144,10 +147,20 @@ class Trainer(TrainerBase):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_whole(self.model, state["model"], "The checkpoint")
-        self.optimizer.load_state_dict(state["optimizer"])
+        # Only the moments: the rates are the config's, so that a resumed run can lower them.
+        groups = [group | {"initial_lr": group["lr"]} for group in self.optimizer.state_dict()["param_groups"]]
+        self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
         self.average.updates = state["average_updates"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+
+
+def _mean_in_rank_order(state: None, bucket: torch.distributed.GradBucket) -> torch.futures.Future[Tensor]:
+    """DDP regroups its buckets after its first step, and with them all-reduce's order of summing. A resumed run's
+    first step would then round differently from the same step of an undisturbed run."""
+    shares = [torch.empty_like(bucket.buffer()) for _ in range(comm.get_world_size())]
+    gathered = torch.distributed.all_gather(shares, bucket.buffer(), async_op=True).get_future()
+    return gathered.then(lambda _: reduce(torch.add, shares) / len(shares))
 
 
 class _BufferBackup:

@@ -59,8 +59,6 @@ def _read_text_files(folder: Path, truth: Split) -> Detections:
     files, images = visdrone.files_by_stem(folder), _ImageFinder(truth.records)
     if not files:
         raise UserError(f"{folder} holds no .txt files.")
-    if len(files) < len(truth.records):
-        logger.warning(f"{len(truth.records) - len(files)} images have no file in {folder}, so no detections.")
     # These files number the classes as VisDrone does, whatever ids a COCO file of the truth gives them.
     places = [place for place in VISDRONE_CLASSES.find_in(truth.classes) if place is not None]
     if len(places) < len(VISDRONE_CLASSES):
@@ -140,6 +138,7 @@ class _ImageFinder:
         for i, path in enumerate(self._paths):
             self._by_stem[path.stem.casefold()].append(i)
         self._known: dict[str, int] = {}
+        self._name_of: dict[int, str] = {}
 
     def by_id(self, image_id: object, source: Path) -> int:
         if str(image_id) not in self._by_id:
@@ -156,5 +155,9 @@ class _ImageFinder:
             ranked = sorted((shared_ending(self._paths[i], wanted), i) for i in candidates)
             if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
                 raise UserError(f"{source}: {name} could be {len(candidates)} of the truth's images.")
-            self._known[name] = ranked[-1][1]
+            image = self._known[name] = ranked[-1][1]
+            if (other := self._name_of.setdefault(image, name)) != name:
+                raise UserError(
+                    f"{source} has detections for {other} and for {name}, but the truth has one such image."
+                )
         return self._known[name]

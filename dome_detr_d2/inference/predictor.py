@@ -42,7 +42,7 @@ class Predictor:
         checkpoint: PathLike,
         *,
         score_threshold: float = 0.3,
-        device: str | torch.device | None = None,
+        device: str | int | torch.device | None = None,
         tile: int | None = None,
     ) -> None:
         if not 0 <= score_threshold <= 1:

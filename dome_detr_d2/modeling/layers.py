@@ -35,6 +35,12 @@ def init_xavier(module: nn.Module) -> None:
             nn.init.xavier_uniform_(layer.weight)
 
 
+def in_float32(module: nn.Module, x: Tensor) -> Tensor:
+    """`module(x)` at full precision, under autocast too."""
+    with torch.autocast(x.device.type, enabled=False):
+        return module(x.float())
+
+
 def to_tokens(features: Tensor) -> Tensor:
     """(B, C, height, width) as (B, height * width, C)."""
     # Not flatten(2).transpose(1, 2): after that, torch 2.10 gets BatchNorm's gradient wrong for one image on the CPU.

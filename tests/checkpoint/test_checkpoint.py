@@ -15,7 +15,7 @@ def test_ours_hold_plain_data(trained):
     assert contents["format_version"] == 1
     assert contents["class_names"] == ["person", "car", "truck", "tank"]
     assert contents["category_ids"] == [1, 2, 3, 4]
-    assert contents["preprocessing"] == {"tile": 96, "overlap": 0.25, "resize": 0}
+    assert contents["preprocessing"] == {"size": 96, "stretch": False, "tile": 96, "overlap": 0.25}
     assert contents["architecture"]["queries"]["paqi"]["part"] == "PAQI"
 
 

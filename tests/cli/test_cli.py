@@ -58,11 +58,20 @@ def test_a_bad_image_costs_only_itself_and_equal_names_stay_apart(predict, scene
     assert all((tmp_path / "out" / name).exists() for name in names)
 
 
-def test_predict_never_draws_over_its_input(predict, scenes, tmp_path, capsys):
-    shutil.copy(scenes / "val/00101.png", tmp_path)
-    assert predict(tmp_path, output=tmp_path) == 1
-    assert "would replace an input" in capsys.readouterr().err
-    assert (tmp_path / "00101.png").read_bytes() == (scenes / "val/00101.png").read_bytes()
+def test_predict_never_draws_over_a_users_image(predict, scenes, tmp_path, capsys):
+    shutil.copy(scenes / "val/00102.png", photo := tmp_path / "00101.png")
+    for source in (photo, scenes / "val/00101.png"):
+        assert predict(source, output=tmp_path) == 1
+        assert "would replace the image" in capsys.readouterr().err
+    assert photo.read_bytes() == (scenes / "val/00102.png").read_bytes()
+
+
+def test_predict_replaces_its_own_pictures_and_never_takes_them_as_input(predict, scenes, tmp_path, capsys):
+    Image.open(scenes / "val/00101.png").save(tmp_path / "a.tif")
+    for _ in range(2):
+        assert predict(tmp_path) == 0
+        assert "in 1 of 1 images" in capsys.readouterr().out
+    assert (tmp_path / "out/a.tif.jpg").exists()
 
 
 def test_the_demo_runs_to_its_pictures(tmp_path, capsys):

@@ -70,7 +70,15 @@ def test_rows_read_the_same_however_they_were_saved(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "row", ["1,5;2;3;4;1;5", "1,5 2 3,5 4 0,9 5 -1 -1", "3 0.5 0.5 0.1 0.1", "1,2,3,4,1,12", "1,2,3,nan,1,1"]
+    "row",
+    [
+        "1,5;2;3;4;1;5",
+        "1,5 2 3,5 4 0,9 5 -1 -1",
+        "3 0.5 0.5 0.1 0.1",
+        "1,2,3,4,1,12",
+        ",2,3,4,1,5,0,0",
+        "1,2,3,nan,1,1",
+    ],
 )
 def test_a_doubtful_row_names_its_line(tmp_path, row):
     (tmp_path / "a.txt").write_text(f"1,2,3,4,1,5,0,0\n{row}")

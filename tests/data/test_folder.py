@@ -1,10 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from dome_detr_d2 import UserError
 from dome_detr_d2.data.folder import read_folder
+from dome_detr_d2.data.images import write_picture
 from dome_detr_d2.data.registration import register_folder
 
 from ..helpers import write_coco
@@ -54,7 +56,7 @@ def test_what_cannot_be_used_is_counted(tmp_path):
     (tmp_path / "train/b.png").unlink()  # The one in val must not stand in.
     assert read_folder(tmp_path)["train"].problems == {
         "boxes of unlisted images, left out": 1,
-        "listed images that are not in the folder, left out": 1,
+        "listed images, such as b.png, that are not in the folder, left out": 1,
         "boxes with less than a pixel inside the image, not trained on": 1,
         "boxes that leave the image, clipped for training": 1,
         "boxes marked iscrowd or ignore, not trained on": 1,
@@ -113,3 +115,24 @@ def test_a_validation_split_is_held_out_if_there_are_enough_images(tmp_path):
     write_coco(tmp_path / "few/all.json", tmp_path / "few")
     register_folder(str(tmp_path / "few"))
     assert "custom_val" not in DatasetCatalog
+
+
+def test_listed_folders_decide_between_equal_names(tmp_path):
+    listed = ["train_station/1.png", "test_site/1.png", "gone/1.png", "gone/2.png", "harbour/2.png"]
+    for folder, name in (path.split("/") for path in listed if not path.startswith("gone")):
+        images = [{"id": i, "file_name": path} for i, path in enumerate(listed)]
+        write_coco(tmp_path / "train.json", tmp_path / folder, names=[name], images=images)
+    found = {record["image_id"]: record["file_name"] for record in read_folder(tmp_path)["all"].records}
+    assert found == {i: str(tmp_path / listed[i]) for i in (0, 1, 4)}
+
+
+def test_other_files_do_no_harm_but_a_broken_split_is_named(tmp_path):
+    for name in ("train", "val", "trainval"):
+        write_coco(tmp_path / f"{name}.json", tmp_path / "images")
+    (tmp_path / "notes.json").touch()
+    write_picture(np.zeros((50, 40, 3), np.uint8), tmp_path / "found/a.png")
+    assert read_folder(tmp_path)["val"].records[0]["file_name"] == str(tmp_path / "images/a.png")
+
+    (tmp_path / "val.json").write_text('{"images": [], "annotations": []}')
+    with pytest.raises(UserError, match=r"val\.json is not a COCO"):
+        read_folder(tmp_path)

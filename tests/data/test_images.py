@@ -13,12 +13,13 @@ def test_every_mode_gives_rgb(tmp_path, mode):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif"])
-def test_exif_rotation_is_applied(tmp_path, suffix):
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_exif_rotation_is_applied(tmp_path, suffix, mode):
     pixels = np.zeros((16, 48, 3), np.uint8)
     pixels[:, :16] = 255
     exif = Image.Exif()
     exif[0x0112] = 6  # Turn clockwise to show.
-    Image.fromarray(pixels).save(path := tmp_path / f"a{suffix}", exif=exif)
+    Image.fromarray(pixels).convert(mode).save(path := tmp_path / f"a{suffix}", exif=exif)
     image = read_image(path)
     assert image.shape[:2] == read_size(path) == (48, 16)
     assert image[:12].min() > 200

@@ -34,7 +34,7 @@ def test_every_config_builds_and_each_architecture_takes_a_step(name, scenes, st
     record = read_folder(scenes)["train"].records[1]
     item = instantiate(cfg.dataloader.train.mapper)(record, Step(0.0, 0.5, lambda: record))
     preprocessing = instantiate(cfg.dataloader.preprocessing)
-    assert item["density"].shape == (preprocessing.resize or preprocessing.tile,) * 2
+    assert item["density"].shape == (preprocessing.size,) * 2
 
     architecture = json.dumps([describe(cfg.model), cfg.model.criterion.drfl.form], sort_keys=True)
     if architecture in stepped:
@@ -74,7 +74,7 @@ def test_recipes(name, rates, layers, epochs, drops, mosaic):
     resolve_length(cfg, num_images=1600)
     assert (cfg.optimizer.lr, cfg.optimizer.params.backbone_lr, cfg.optimizer.weight_decay) == rates
     assert (cfg.model.decoder.num_layers, cfg.dataloader.train.mapper.get("mosaic")) == (layers, mosaic)
-    assert (cfg.train.strong_epochs, cfg.train.max_iter / 100) == epochs
+    assert (cfg.train.strong_share * cfg.train.epochs, cfg.train.max_iter / 100) == pytest.approx(epochs)
     steps = np.array([250, 500, 100 * drops[0] - 1, 100 * drops[0] + 1, 100 * drops[1] + 1])
     multiplier = instantiate(cfg.lr_multiplier)
     assert [multiplier(x) for x in steps / cfg.train.max_iter] == pytest.approx([0.5, 1, 1, 0.8, 0.64], abs=0.002)

@@ -9,6 +9,7 @@ import torch
 
 from dome_detr_d2.cli import main
 from dome_detr_d2.engine.evaluation import SplitEvaluation
+from dome_detr_d2.engine.run_folder import RunFolder
 
 from ..helpers import ROOT, load, logged, train_arguments, train_command
 
@@ -126,3 +127,29 @@ def test_non_finite_steps_change_nothing_and_many_stop_the_run(scenes, tmp_path,
     torch.testing.assert_close(after["model"], before["model"], rtol=0, atol=0)
     torch.testing.assert_close(after["training"]["model"], before["training"]["model"], rtol=0, atol=0)
     torch.testing.assert_close(*(x["training"]["optimizer"]["state"] for x in (before, after)), rtol=0, atol=0)
+
+
+def test_three_ranks_resume_to_the_same_bits(scenes, tmp_path):
+    """With two, every order of summing the gradients rounds alike."""
+    settings = ["train.max_iter=4", "train.checkpointer.period=2", "dataloader.train.total_batch_size=3"]
+    assert main(train_arguments(scenes, tmp_path / "whole", *settings, flags=["--num-gpus=3"])) == 0
+    (tmp_path / "resumed").mkdir()
+    shutil.copy(tmp_path / "whole/model_0000001.pth", tmp_path / "resumed")
+    assert main(train_arguments(scenes, tmp_path / "resumed", *settings, flags=["--num-gpus=3", "--resume"])) == 0
+    assert_same_run(tmp_path / "resumed", tmp_path / "whole")
+
+
+def test_a_resumed_run_takes_a_new_rate_but_not_a_new_crop_size(scenes, undisturbed, tmp_path, capsys):
+    shutil.copytree(undisturbed, tmp_path, dirs_exist_ok=True)
+    assert main(train_arguments(scenes, tmp_path, "train.max_iter=25", "dataset.crop_size=64", flags=["--resume"])) == 1
+    assert "size was 96 and is 64" in capsys.readouterr().err
+    assert main(train_arguments(scenes, tmp_path, "train.max_iter=25", "optimizer.lr=0", flags=["--resume"])) == 0
+    before, after = (load(folder / "model_final.pth")["training"] for folder in (undisturbed, tmp_path))
+    assert after["iteration"] == 24
+    assert torch.equal(after["model"]["projections.0.weight"], before["model"]["projections.0.weight"])
+
+
+def test_two_runs_cannot_share_a_folder(scenes, tmp_path):
+    with RunFolder(tmp_path).locked():
+        result = subprocess.run(train_command(scenes, tmp_path), capture_output=True, text=True)
+    assert (result.returncode, "Another run is using" in result.stderr) == (1, True)

@@ -35,6 +35,15 @@ def test_the_saved_config_evaluates_to_the_logged_score(trained, tmp_path):
     assert 100 * scores["metrics"]["AP50"] == pytest.approx(logged(trained, "bbox/AP50")[59])
 
 
+def test_evaluation_uses_the_checkpoints_tiles_not_the_configs(trained, scenes, tmp_path):
+    paths = [f"dataset.path={scenes}", f"train.init_checkpoint={trained / 'model_final.pth'}"]
+    assert main(["train", "--config-file=custom/dome_n", *paths, "--eval-only", f"train.output_dir={tmp_path}"]) == 0
+    assert (
+        read_json(tmp_path / "inference/scores.json")["queries"]
+        == read_json(trained / "inference/scores.json")["queries"]
+    )
+
+
 def test_evaluation_finds_classes_by_name(trained, scenes, tmp_path):
     shutil.copytree(scenes, data := tmp_path / "data")
     for path in (data / "annotations").iterdir():
@@ -63,6 +72,7 @@ def test_a_released_checkpoint_is_fine_tuned_on_other_classes(tmp_path):
 
     model = Predictor(tmp_path / "model_final.pth", device="cpu").detector.model
     assert (len(model.decoder.layers), model.queries.paqi.nms_rule) == (4, "released")
+    assert "weights: imagenet" in (tmp_path / "config.yaml").read_text()
     assert torch.equal(model.neck.defe.entry.weight, state["encoder.DeFE.conv1.0.weight"])
     assert model.queries.class_head.bias.tolist() == pytest.approx(
         [-4.59512, state["decoder.enc_score_head.bias"][2].item()]

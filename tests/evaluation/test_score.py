@@ -89,6 +89,12 @@ def test_detections_that_do_not_fit_the_truth_are_an_error(scored, capsys, chang
     assert message in capsys.readouterr().err
 
 
+def test_two_images_detections_are_never_merged(scored, capsys):
+    found = read_json(DATA / "aitod_dt.json")[0]
+    assert scored(DATA / "aitod_gt.json", [found | {"file_name": f"{x}/00003.png"} for x in "ab"], "aitod") is None
+    assert "a/00003.png and for b/00003.png" in capsys.readouterr().err
+
+
 def test_the_toolkit_asks_for_image_sizes(scored, capsys):
     assert scored(VISDRONE, VISDRONE / "results", "visdrone-toolkit") is None
     assert "--image-sizes" in capsys.readouterr().err

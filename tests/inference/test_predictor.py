@@ -60,8 +60,8 @@ def test_images_are_tiled_at_the_crop_size_unless_told_otherwise(trained):
         return seen
 
     assert shapes() == [(3, 3, 96, 96)]
-    assert shapes(tile=128) == [(2, 3, 128, 128)]
-    assert shapes(tile=0) == [(1, 3, 90, 200)]
+    assert shapes(tile=128) == [(2, 3, 96, 128)]
+    assert shapes(tile=0) == [(1, 3, 96, 200)]
 
 
 def test_the_explanation_covers_the_image(predictor):

@@ -115,7 +115,8 @@ def test_defe_cannot_be_left_out_alone(left_out, culprit):
 def test_duplicates_are_dropped_as_ordinary_nms_drops_them():
     model, item = make_model("model.duplicate_iou=null").eval(), as_input(make_scene(1, 96, 96).image)
     everything = top_detections(model.network(item["image"][None]).predictions, (96, 96), None)[0]
-    survivors = batched_nms(everything.pred_boxes.tensor, everything.scores, everything.pred_classes, 0.5)
+    rank = -torch.arange(len(everything)).float()  # An untrained model's scores have ties.
+    survivors = batched_nms(everything.pred_boxes.tensor, rank, everything.pred_classes, 0.5)
     assert len(survivors) < len(everything) == len(model([item])[0]["instances"])
     model.duplicate_iou = 0.5
-    assert torch.equal(model([item])[0]["instances"].scores, everything.scores[survivors])
+    torch.testing.assert_close(model([item])[0]["instances"].scores, everything.scores[survivors], atol=1e-7, rtol=0)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ...ops.boxes import to_logits
-from ..layers import MLP, class_head, init_xavier
+from ..layers import MLP, class_head, in_float32, init_xavier
 from ..structures import Predictions, Pyramid, Queries
 from .fdr import BINS, EdgeBins, QualityScore
 from .layers import DecoderLayer, Memory
@@ -34,7 +34,7 @@ class Decoder(nn.Module):
         outputs = []
         for i, layer in enumerate(self.layers):
             reference = boxes.detach()
-            x = layer(x, self.position(reference).clamp(-10, 10), reference, memory, visible)
+            x = layer(x, in_float32(self.position, reference).clamp(-10, 10), reference, memory, visible)
             if i == 0:
                 pre_boxes = (self.pre_box_head(x).float() + to_logits(reference)).sigmoid()
                 pre_logits = self.class_heads[0](x).float()

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ...errors import UserError
 from ...ops.boxes import to_logits
 from ...ops.indexing import compact, take
-from ..layers import MLP, class_head, init_xavier, to_tokens
+from ..layers import MLP, class_head, in_float32, init_xavier, to_tokens
 from ..structures import Proposals, Pyramid, Queries
 from .anchors import make_anchors
 from .paqi import PAQI
@@ -64,7 +64,7 @@ class QuerySelector(nn.Module):
 
         # Only the chosen few need gradients, so all are ranked without, and those are embedded again.
         with torch.no_grad():
-            scores = self.class_head(self.embed(tokens)).amax(-1)
+            scores = in_float32(self.class_head, self.embed(tokens)).amax(-1)  # bfloat16 would tie most ranks.
         # Autocast would otherwise reuse the weights that it has just cast without gradients.
         torch.clear_autocast_cache()
         index = scores.masked_fill(~anchors.eligible, -torch.inf).topk(min(wanted, anchors.num_eligible)).indices

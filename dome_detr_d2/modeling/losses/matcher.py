@@ -53,7 +53,8 @@ class HungarianMatcher:
     def _cost(self, class_cost: Tensor, boxes: Tensor, true_classes: Tensor, true_boxes: Tensor) -> Tensor:
         """(outputs, N, Q) for one image."""
         cost = generalized_iou(to_corners(true_boxes)[:, None], to_corners(boxes)[:, None]).mul_(-self.giou_weight)
-        cost.add_(torch.cdist(true_boxes[None], boxes, p=1), alpha=self.l1_weight)
+        for true, predicted in zip(true_boxes.T, boxes.movedim(-1, 0).contiguous(), strict=True):  # cx, cy, w, h
+            cost.add_((true[:, None] - predicted[:, None]).abs_(), alpha=self.l1_weight)
         return cost.add_(class_cost.transpose(1, 2)[:, true_classes])
 
 

@@ -46,7 +46,8 @@ class GELAN(nn.Module):
         neighbour_weight, level_weight = self.entry.weight.chunk(2, dim=1)
         neighbour = F.conv2d(neighbour, neighbour_weight)
         if neighbour.shape[2:] != level.shape[2:]:
-            neighbour = F.interpolate(neighbour, level.shape[2:], mode="bilinear", align_corners=True)
+            resized = F.interpolate(neighbour, level.shape[2:], mode="bilinear", align_corners=True)
+            neighbour = resized.to(neighbour.dtype)  # CUDA's autocast resizes in float32.
         x = F.silu(self.entry.norm(F.conv2d(level, level_weight) + neighbour))
 
         first = self.first(x.chunk(2, dim=1)[1])
