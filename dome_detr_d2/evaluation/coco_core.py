@@ -1,6 +1,6 @@
 """COCO's matching and curves, computed by hotcoco."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import hotcoco
@@ -10,6 +10,7 @@ from .protocols import ANY_AREA
 from .tables import Detections, Truth
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_IMAGES_AT_ONCE = 500
 
 
 @dataclass
@@ -30,21 +31,19 @@ class Matches:
 
 
 class CocoCore:
+    """hotcoco takes about 400 bytes for each detection that it holds, so it gets a few hundred images at a time."""
+
     def __init__(self, truth: Truth, detections: Detections, num_images: int, num_classes: int) -> None:
-        self._truth = hotcoco.COCO.from_arrays(
-            [{"id": i} for i in range(num_images)],
-            [{"id": i, "name": str(i)} for i in range(num_classes)],
-            truth.images,
-            truth.classes,
-            truth.boxes,
-            area=truth.areas,
-            iscrowd=truth.crowd,
-        )
-        rows = np.column_stack([detections.images, detections.boxes, detections.scores, detections.classes])
-        self._detections = self._truth.load_res(rows)
+        self._truth = truth
+        self._detections = detections
+        self._num_images = num_images
+        self._categories = [{"id": k, "name": str(k)} for k in range(num_classes)]
 
     def curves(self, scales: Sequence[tuple[float, float]], caps: Sequence[int]) -> Curves:
-        evaluation = self._evaluate(IOU_THRESHOLDS.tolist(), scales, caps)
+        stream = hotcoco.StreamingEval(self._categories, params=_settings(IOU_THRESHOLDS.tolist(), scales, caps))
+        for images, annotations, rows in self._chunks():
+            stream.update(images, annotations, self._as_array(rows))
+        evaluation = stream.finalize()
         evaluation.accumulate()
         arrays = evaluation.eval
         assert arrays is not None
@@ -53,23 +52,50 @@ class CocoCore:
         return Curves(np.where(precision < 0, np.nan, precision), np.where(recall < 0, np.nan, recall))
 
     def matches(self, cap: int) -> Matches:
-        # Reading the matches of the full evaluation would take five times the time and memory.
-        cells = [cell for cell in self._evaluate([0.5], [ANY_AREA], [cap]).eval_imgs if cell]
-        cells.sort(key=lambda cell: cell["image_id"])
-        ids = np.array([i for cell in cells for i in cell["dtIds"]], dtype=int)
-        found = np.array([i for cell in cells for i in cell["dtMatches"][0]], dtype=int)
-        counts = ~np.array([i for cell in cells for i in cell["dtIgnore"][0]], dtype=bool)
-        return Matches(ids[counts] - 1, found[counts] - 1)  # An id is its row + 1.
+        detections, objects = [], []
+        for images, annotations, rows in self._chunks():
+            truth = hotcoco.COCO({"images": images, "annotations": annotations, "categories": self._categories})
+            evaluation = hotcoco.COCOeval(truth, truth.load_res(self._as_array(rows)), "bbox")
+            # Reading the matches at every threshold and scale would take five times as long.
+            evaluation.params = _settings([0.5], [ANY_AREA], [cap])
+            evaluation.evaluate()
+            cells = sorted(filter(None, evaluation.eval_imgs), key=lambda cell: cell["image_id"])
+            ids = np.array([i for cell in cells for i in cell["dtIds"]], dtype=int)
+            found = np.array([i for cell in cells for i in cell["dtMatches"][0]], dtype=int)
+            counts = ~np.array([i for cell in cells for i in cell["dtIgnore"][0]], dtype=bool)
+            detections.append(rows[ids[counts] - 1])  # An id is its row + 1.
+            objects.append(found[counts] - 1)
+        return Matches(np.concatenate(detections), np.concatenate(objects))
 
-    def _evaluate(
-        self, thresholds: list[float], scales: Sequence[tuple[float, float]], caps: Sequence[int]
-    ) -> hotcoco.COCOeval:
-        evaluation = hotcoco.COCOeval(self._truth, self._detections, "bbox")
-        settings = evaluation.params
-        settings.iou_thrs = thresholds
-        settings.area_rng = [list(scale) for scale in scales]
-        settings.area_rng_lbl = [str(scale) for scale in scales]
-        settings.max_dets = list(caps)
-        evaluation.params = settings
-        evaluation.evaluate()
-        return evaluation
+    def _chunks(self) -> Iterator[tuple[list[dict], list[dict], np.ndarray]]:
+        """COCO's images and annotations, and the rows of their detections."""
+        truth = self._truth
+        for start in range(0, self._num_images, _IMAGES_AT_ONCE):
+            stop = min(start + _IMAGES_AT_ONCE, self._num_images)
+            own, rows = (np.flatnonzero((start <= x.images) & (x.images < stop)) for x in (truth, self._detections))
+            columns = (
+                own + 1,
+                truth.images[own],
+                truth.classes[own],
+                truth.boxes[own],
+                truth.areas[own],
+                truth.crowd[own],
+            )
+            keys = ("id", "image_id", "category_id", "bbox", "area", "iscrowd")
+            annotations = [
+                dict(zip(keys, row, strict=True)) for row in zip(*(x.tolist() for x in columns), strict=True)
+            ]
+            yield [{"id": i} for i in range(start, stop)], annotations, rows
+
+    def _as_array(self, rows: np.ndarray) -> np.ndarray:
+        found = self._detections[rows]
+        return np.column_stack([found.images, found.boxes, found.scores, found.classes])
+
+
+def _settings(thresholds: list[float], scales: Sequence[tuple[float, float]], caps: Sequence[int]) -> hotcoco.Params:
+    settings = hotcoco.Params("bbox")
+    settings.iou_thrs = thresholds
+    settings.area_rng = [list(scale) for scale in scales]
+    settings.area_rng_lbl = [str(scale) for scale in scales]
+    settings.max_dets = list(caps)
+    return settings

@@ -44,7 +44,9 @@ def test_visdrones_protocols_give_their_tools_figures(scored, protocol, tool, ca
     assert f"Protocol {protocol}," in capsys.readouterr().out
 
 
-def test_aitod_gives_its_tools_figures(scored):
+@pytest.mark.parametrize("at_once", [7, 500])
+def test_aitod_gives_its_tools_figures(scored, monkeypatch, at_once):
+    monkeypatch.setattr("dome_detr_d2.evaluation.coco_core._IMAGES_AT_ONCE", at_once)
     scores = scored(DATA / "aitod_gt.json", DATA / "aitod_dt.json", "aitod")
     assert scores["metrics"] == pytest.approx(read_json(DATA / "aitod_expected.json")["metrics"], abs=1e-9)
     assert scores["per_class"]["swimming-pool"]["AP"] is None
