@@ -1,6 +1,7 @@
 """The `dome-detr` program. Each command's module is imported only when it runs, so that --help is instant."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from .arguments import make_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A class name must not end a run in an ASCII locale.
     parser = make_parser()
     args, rest = parser.parse_known_args(argv)
     if "overrides" in args and not any(word.startswith("-") for word in rest):

@@ -34,6 +34,11 @@ class Split:
         self.classes = classes
 
 
+def id_key(image_id: object) -> str:
+    """What image ids are compared by. Tools write the same one as 7, 7.0 and "7"."""
+    return str(image_id).removesuffix(".0")
+
+
 def parse_coco(contents: Any, path: Path) -> Split:
     """The dataset dicts of a COCO file's contents, with each `file_name` as the file gives it."""
     if not (isinstance(contents, dict) and "images" in contents and "categories" in contents):
@@ -47,17 +52,19 @@ def parse_coco(contents: Any, path: Path) -> Split:
         if len(index_of) < len(classes):
             raise ValueError("two categories have the same id")
 
-        records: dict[str, Record] = {}  # By the id as text: some tools write 7 in one list and "7" in the other.
+        records: dict[str, Record] = {}
         for i, image in enumerate(contents["images"]):
             place = f"images[{i}]"
-            if str(image["id"]) in records:
+            if id_key(image["id"]) in records:
                 raise ValueError(f"the id {image['id']} is used twice")
             record = {"image_id": image["id"], "file_name": str(image["file_name"]), "annotations": []}
-            records[str(image["id"])] = record | {key: int(image[key]) for key in ("height", "width") if image.get(key)}
+            records[id_key(image["id"])] = record | {
+                key: int(image[key]) for key in ("height", "width") if image.get(key)
+            }
 
         for i, annotation in enumerate(contents.get("annotations") or []):
             place = f"annotations[{i}]"
-            if (owner := records.get(str(annotation["image_id"]))) is None:
+            if (owner := records.get(id_key(annotation["image_id"]))) is None:
                 problems["boxes of unlisted images, left out"] += 1
             else:
                 _add_annotation(annotation, owner, index_of)

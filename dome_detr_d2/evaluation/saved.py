@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data import visdrone
 from ..data.classes import VISDRONE_CLASSES, Classes
-from ..data.coco import Record, Split, parse_coco
+from ..data.coco import Record, Split, id_key, parse_coco
 from ..data.images import IMAGE_SUFFIXES, read_size
 from ..errors import UserError
 from ..files import read_json, shared_ending
@@ -133,7 +133,7 @@ class _ClassFinder:
 class _ImageFinder:
     def __init__(self, records: Sequence[Record]) -> None:
         self._paths = [PureWindowsPath(record["file_name"]) for record in records]
-        self._by_id = {str(record["image_id"]): i for i, record in enumerate(records)}
+        self._by_id = {id_key(record["image_id"]): i for i, record in enumerate(records)}
         self._by_stem = defaultdict(list)
         for i, path in enumerate(self._paths):
             self._by_stem[path.stem.casefold()].append(i)
@@ -141,9 +141,9 @@ class _ImageFinder:
         self._name_of: dict[int, str] = {}
 
     def by_id(self, image_id: object, source: Path) -> int:
-        if str(image_id) not in self._by_id:
+        if id_key(image_id) not in self._by_id:
             raise UserError(f"{source} has detections for the image_id {image_id!r}, which the truth lacks.")
-        return self._by_id[str(image_id)]
+        return self._by_id[id_key(image_id)]
 
     def by_name(self, name: str, source: Path) -> int:
         """Folders and suffixes count only where they tell two images apart."""

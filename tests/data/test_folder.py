@@ -36,7 +36,7 @@ def test_layouts(tmp_path, annotations, images):
 
 @pytest.mark.parametrize("listed", ["C:\\work\\A.PNG", "/home/other/images/a.png"])
 def test_another_machines_paths_and_missing_sizes(tmp_path, listed):
-    write_coco(tmp_path / "all.json", tmp_path / "images", images=[{"id": "0", "file_name": listed}])
+    write_coco(tmp_path / "all.json", tmp_path / "images", images=[{"id": "0.0", "file_name": listed}])
     (record,) = read_folder(tmp_path)["all"].records
     assert (record["file_name"], record["height"], record["width"]) == (str(tmp_path / "images/a.png"), 30, 40)
     assert len(record["annotations"]) == 1

@@ -1,0 +1,36 @@
+"""Files written by earlier releases must keep opening. Never regenerate one: add a file for each new version."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dome_detr_d2 import Predictor
+from dome_detr_d2.cli import main
+
+from ..helpers import load, read_json, train_arguments
+
+DATA = Path(__file__).parent / "data"
+
+# What format_1.pth was trained with: N, made as small as it goes.
+TINY = [
+    *["model.width=8", "model.decoder.heads=2", "model.decoder.feedforward=8", "model.decoder.num_layers=1"],
+    *["model.neck.fusion.hidden=4", "model.backbone.stem=4", "model.backbone.depth=1"],
+    *["model.backbone.hidden=[4,4,4,4]", "model.backbone.outputs=[8,8,8,8]"],
+]
+
+
+def test_format_1_gives_the_detections_that_it_gave_when_it_was_written():
+    predictor = Predictor(DATA / "format_1.pth", score_threshold=0, device="cpu")
+    found, expected = predictor(DATA / "scene.png")[:5], read_json(DATA / "format_1.json")
+    assert predictor.class_names == ["person", "car", "truck", "tank"]
+    assert found.pred_classes.tolist() == expected["classes"]
+    assert found.scores.tolist() == pytest.approx(expected["scores"], abs=1e-4)
+    np.testing.assert_allclose(found.pred_boxes.tensor, expected["boxes"], atol=0.05)
+
+
+def test_format_1_resumes(scenes, tmp_path):
+    shutil.copy(DATA / "format_1.pth", tmp_path / "model_final.pth")
+    assert main(train_arguments(scenes, tmp_path, *TINY, "train.max_iter=151", flags=["--resume"])) == 0
+    assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == 151
