@@ -127,13 +127,17 @@ def _unchanged(batch: Any) -> Any:
 
 def _start_worker(worker: int) -> None:
     """Ctrl-C and job schedulers signal every process. Workers must outlast that, so that training can save."""
+    parent = os.getppid()
     cv2.setNumThreads(0)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
-    def exit_when_the_parent_says() -> None:
-        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
-            pass
+    def exit_with_the_parent() -> None:
+        # If the parent is killed, a worker can block for ever on a batch that nobody reads.
+        while os.getppid() == parent:
+            received = signal.sigtimedwait([signal.SIGTERM], 1)
+            if received is not None and received.si_pid == parent:
+                break
         os._exit(0)
 
-    threading.Thread(target=exit_when_the_parent_says, daemon=True).start()
+    threading.Thread(target=exit_with_the_parent, daemon=True).start()
