@@ -1,8 +1,17 @@
 """The ways in which the programs end early without a traceback."""
 
+import errno
+
+_NO_ROOM_OR_RIGHT = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
+
 
 class UserError(ValueError):
     """Something that the user can put right. The message names the cause and the file or key."""
+
+
+def is_users_to_fix(error: BaseException | None) -> bool:
+    """A `UserError`, or a full or forbidden disk met by code that is not ours, such as a log writer."""
+    return isinstance(error, UserError) or (isinstance(error, OSError) and error.errno in _NO_ROOM_OR_RIGHT)
 
 
 class Interrupted(SystemExit):

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ..errors import UserError
+from ..errors import UserError, is_users_to_fix
 from .arguments import make_parser
 
 
@@ -21,7 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         return importlib.import_module(f".{args.command}", __name__).run(args) or 0
-    except UserError as error:
+    except (UserError, OSError) as error:
+        if not is_users_to_fix(error):
+            raise
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

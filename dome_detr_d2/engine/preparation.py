@@ -20,7 +20,7 @@ from ..config import apply_override
 from ..data.benchmarks import register_benchmarks
 from ..data.classes import Classes
 from ..data.registration import register_folder
-from ..errors import UserError
+from ..errors import UserError, is_users_to_fix
 from ..modeling import DomeDETR
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def start_logging(output_dir: Path) -> None:
 
 
 def _is_not_user_error(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], UserError))
+    return not (record.exc_info and is_users_to_fix(record.exc_info[1]))
 
 
 def register_datasets(cfg: DictConfig) -> None:

@@ -88,6 +88,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(scenes, undisturbed, tmp_p
     assert_same_run(tmp_path, undisturbed)
 
 
+def test_a_full_disk_under_the_metrics_gives_a_message(scenes, tmp_path, capsys):
+    (tmp_path / "metrics.json").symlink_to("/dev/full")
+    assert main(train_arguments(scenes, tmp_path)) == 1
+    assert "No space left on device" in capsys.readouterr().err
+
+
 def test_no_best_checkpoint_is_chosen_on_a_test_split(scenes, tmp_path):
     shutil.copytree(scenes, data := tmp_path / "data")
     (data / "val").rename(data / "test")
