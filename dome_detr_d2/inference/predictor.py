@@ -18,6 +18,7 @@ from ..modeling.structures import Explanation
 from ..runtime import choose_device, keep_freed_memory
 from .detector import Detector
 from .explanation import explain
+from .folding import fold
 
 ImageLike = PathLike | Image.Image | np.ndarray
 
@@ -52,7 +53,7 @@ class Predictor:
             keep_freed_memory()
         loaded = read_checkpoint(checkpoint)
         preprocessing = loaded.preprocessing if tile is None else replace(loaded.preprocessing, tile=tile)
-        self.detector = Detector(loaded.build_model().to(device), preprocessing)
+        self.detector = Detector(fold(loaded.build_model()).to(device), preprocessing)
         self.score_threshold = score_threshold
         self.class_names = list(loaded.classes.names)
         self.category_ids = list(loaded.classes.ids)

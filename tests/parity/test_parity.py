@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from dome_detr_d2.checkpoint.released import convert_weights, from_released, our_name
 from dome_detr_d2.config import load_config
 from dome_detr_d2.data.density import density_target
+from dome_detr_d2.inference.folding import fold
 
 from .inputs import DATA, released_state, scene
 
@@ -44,13 +45,14 @@ def record(module):
 
 
 @pytest.mark.parametrize(("name", "scene_name"), CASES)
+@pytest.mark.parametrize("folded", [False, True], ids=["as trained", "folded"])
 @torch.no_grad()
-def test_inference(name, scene_name):
+def test_inference(name, scene_name, folded):
     expected = np.load(DATA / f"{name}.{scene_name}.npz")
     checkpoint = from_released({"model": released_state(name)}, name, None)
     if scene_name == "small":
         checkpoint.architecture["queries"].update(SMALL_SCENE)
-    model = checkpoint.build_model()
+    model = fold(checkpoint.build_model()) if folded else checkpoint.build_model()
     backbone, mwas = record(model.backbone), record(model.neck.mwas)
 
     outputs = model.network(torch.from_numpy(scene(scene_name)[0]).permute(2, 0, 1)[None])

@@ -35,7 +35,7 @@ class GELAN(nn.Module):
 
     def __init__(self, width: int, hidden: int, depth: int) -> None:
         super().__init__()
-        self.entry = conv_norm(2 * width, 2 * width)
+        self.entry = conv_norm(2 * width, 2 * width, silu=True)
         self.first = CSPStage(width, hidden, depth)
         self.second = CSPStage(hidden, hidden, depth)
         self.output = conv_norm(2 * width + 2 * hidden, width, silu=True)
@@ -43,12 +43,13 @@ class GELAN(nn.Module):
     def forward(self, neighbour: Tensor, level: Tensor) -> Tensor:
         # This is `entry` on the concatenation of the resized neighbour and the level. A 1x1 convolution commutes
         # with resizing, so a coarser neighbour's half runs on a quarter of the pixels.
-        neighbour_weight, level_weight = self.entry.weight.chunk(2, dim=1)
+        neighbour_weight, level_weight = self.entry.weight.split([neighbour.shape[1], level.shape[1]], dim=1)
         neighbour = F.conv2d(neighbour, neighbour_weight)
         if neighbour.shape[2:] != level.shape[2:]:
             resized = F.interpolate(neighbour, level.shape[2:], mode="bilinear", align_corners=True)
             neighbour = resized.to(neighbour.dtype)  # CUDA's autocast resizes in float32.
-        x = F.silu(self.entry.norm(F.conv2d(level, level_weight) + neighbour))
+        x = F.conv2d(level, level_weight, self.entry.bias).add_(neighbour)
+        x = self.entry.activation(x if self.entry.norm is None else self.entry.norm(x))  # Folding removes the norm.
 
         first = self.first(x.chunk(2, dim=1)[1])
         return self.output(torch.cat([x, first, self.second(first)], dim=1))

@@ -1,0 +1,78 @@
+"""Folds what is constant at inference into the convolutions. The modules stay those that train."""
+
+import torch
+from detectron2.layers import Conv2d
+from timm.models import hgnet
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_weights
+
+from ..modeling import DomeDETR
+from ..modeling.neck.fusion import Bottleneck
+
+
+class _Affine(nn.Module):
+    """HGNetv2's scalar scale and shift, in one pass. The shift cannot fold: the next convolution pads with zeros."""
+
+    def __init__(self, learnt: hgnet.LearnableAffineBlock) -> None:
+        super().__init__()
+        self.scale, self.bias = learnt.scale.item(), learnt.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.add(self.bias, x, alpha=self.scale)
+
+
+@torch.no_grad()
+def fold(model: DomeDETR) -> DomeDETR:
+    """Changes `model` in place. It gives the same outputs, up to rounding, and can no longer be trained or saved."""
+    for module in list(model.modules()):
+        if isinstance(module, Conv2d):
+            _fold_norm(module, module.norm)
+            module.norm = None
+        elif isinstance(module, hgnet.ConvBNAct):
+            _fold_norm(module.conv, module.bn)
+            module.bn = nn.Identity()  # type: ignore[assignment]
+            if isinstance(module.lab, hgnet.LearnableAffineBlock):
+                module.lab = _Affine(module.lab)  # type: ignore[assignment]
+        elif isinstance(module, nn.ReLU | nn.SiLU):
+            module.inplace = True
+
+    for module in list(model.modules()):
+        if isinstance(module, nn.Sequential):
+            for name, block in module.named_children():
+                if isinstance(block, Bottleneck):
+                    setattr(module, name, _one_branch(block))
+    _skip_p2(model)
+    return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _fold_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
+    conv.weight, conv.bias = fuse_conv_bn_weights(
+        conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+    )
+
+
+def _skip_p2(model: DomeDETR) -> None:
+    """P2 is the largest map, and only 1x1 convolutions read it. They can read the backbone's few channels instead."""
+    projection = model.projections[0]
+    weight, bias = (projection.get_parameter(name) for name in ("weight", "bias"))
+    readers = [model.neck.fusion.top_down[-1].get_submodule("entry")]
+    if model.neck.defe is not None:
+        readers.append(model.neck.defe.entry)  # Its average pooling commutes with the projection.
+    for conv in readers:
+        whole = conv.get_parameter("weight")
+        others, of_p2 = whole[:, : -len(weight)], whole[:, -len(weight) :].flatten(1)  # P2's channels come last.
+        conv.bias = nn.Parameter(conv.get_parameter("bias") + of_p2 @ bias)
+        conv.weight = nn.Parameter(torch.cat([others, torch.tensordot(of_p2, weight, dims=1)], dim=1))
+    model.projections[0] = nn.Identity()
+
+
+def _one_branch(block: Bottleneck) -> Conv2d:
+    """A 1x1 convolution is the centre of a 3x3 one."""
+    conv = block.wide
+    conv.weight += F.pad(block.narrow.weight, (1, 1, 1, 1))
+    conv.bias += block.narrow.bias
+    conv.activation = nn.SiLU(inplace=True)
+    return conv
