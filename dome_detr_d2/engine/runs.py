@@ -123,7 +123,7 @@ def _train(
         periods = [cfg.train.checkpointer.period, cfg.train.eval_period]
         trainer.register_hooks(
             [
-                hooks.IterationTimer(),
+                hooks.IterationTimer(warmup_iter=1),  # Until a step is timed, the ETA can divide by zero.
                 hooks.LRScheduler(scheduler=instantiate(cfg.lr_multiplier)),
                 Saver(folder, checkpoint, periods, cfg.train.checkpointer.max_to_keep),
                 evaluation,

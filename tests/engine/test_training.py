@@ -5,7 +5,7 @@ import pytest
 import torch
 from detectron2.config import instantiate
 
-from dome_detr_d2 import Predictor
+from dome_detr_d2.checkpoint import read_checkpoint
 from dome_detr_d2.cli import main
 from dome_detr_d2.config import load_config
 from dome_detr_d2.engine.ema import MovingAverage
@@ -70,7 +70,7 @@ def test_a_released_checkpoint_is_fine_tuned_on_other_classes(tmp_path):
     )
     assert main(arguments) == 0
 
-    model = Predictor(tmp_path / "model_final.pth", device="cpu").detector.model
+    model = read_checkpoint(tmp_path / "model_final.pth").build_model()
     assert (len(model.decoder.layers), model.queries.paqi.nms_rule) == (4, "released")
     assert "weights: imagenet" in (tmp_path / "config.yaml").read_text()
     assert torch.equal(model.neck.defe.entry.weight, state["encoder.DeFE.conv1.0.weight"])
