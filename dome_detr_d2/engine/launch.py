@@ -15,7 +15,7 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from detectron2.utils import comm
 
-from ..errors import Interrupted, UserError
+from ..errors import Interrupted, UserError, is_users_to_fix
 
 _TIMEOUT = timedelta(minutes=30)
 
@@ -92,7 +92,9 @@ def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url:
         _run_rank(main, cluster.device_type, url, rank, world_size, local_rank, cluster.processes)
     except Interrupted as ending:
         endings.put(ending)
-    except (UserError, KeyboardInterrupt) as ending:
+    except (UserError, OSError, KeyboardInterrupt) as ending:
+        if isinstance(ending, OSError) and not is_users_to_fix(ending):
+            raise
         endings.put(ending)
         sys.exit(1)  # So that the launcher ends the ranks that are waiting for this one.
 

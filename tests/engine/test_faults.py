@@ -88,9 +88,10 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(scenes, undisturbed, tmp_p
     assert_same_run(tmp_path, undisturbed)
 
 
-def test_a_full_disk_under_the_metrics_gives_a_message(scenes, tmp_path, capsys):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_full_disk_under_the_metrics_gives_a_message(scenes, tmp_path, capsys, ranks):
     (tmp_path / "metrics.json").symlink_to("/dev/full")
-    assert main(train_arguments(scenes, tmp_path)) == 1
+    assert main(train_arguments(scenes, tmp_path, flags=[f"--num-gpus={ranks}"])) == 1
     assert "No space left on device" in capsys.readouterr().err
 
 
