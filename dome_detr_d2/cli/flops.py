@@ -12,7 +12,13 @@ from tqdm import tqdm
 from ..checkpoint import read_checkpoint
 from ..config import load_run_config
 from ..engine.flops import extreme_cost, measure
-from ..engine.preparation import adopt_preprocessing, build_model, build_untrained, register_datasets
+from ..engine.preparation import (
+    adopt_preprocessing,
+    build_model,
+    build_untrained,
+    register_datasets,
+    require_eval_split,
+)
 from ..errors import UserError
 from ..inference import Detector
 from ..runtime import choose_device
@@ -39,10 +45,7 @@ def run(args: Namespace) -> None:
     ]
     if args.average:
         register_datasets(cfg)
-        if cfg.dataset.eval is None:
-            raise UserError(
-                "The dataset has no validation split. To average over all of it, set dataset.eval=custom_all."
-            )
+        require_eval_split(cfg)
         detector = Detector(model, preprocessing)
         batches = tqdm(instantiate(cfg.dataloader.test), unit="batch", disable=None)
         costs = [astuple(measure(partial(detector, [item["image"]]))) for batch in batches for item in batch]

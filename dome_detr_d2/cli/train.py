@@ -10,9 +10,8 @@ from ..runtime import choose_device
 
 
 def run(args: Namespace) -> None:
-    cfg = load_run_config(
-        args.config_file, args.overrides
-    )  # So that a mistake in it is reported once, not by every rank.
+    # Loaded here too, so that a mistake in it is reported once and not by every rank.
+    cfg = load_run_config(args.config_file, args.overrides)
     cluster = Cluster(
         device_type=choose_device(cfg.train.device).type,
         processes=args.num_gpus,

@@ -34,7 +34,8 @@ def unregister(name: str) -> None:
 def get_records(name: str) -> list[Record]:
     """A registered dataset's dicts. Unlike Detectron2's default, images without objects stay: they teach background."""
     if name not in DatasetCatalog:
-        raise UserError(f"There is no dataset called {name!r}.")
+        choices = ", ".join(known for known in DatasetCatalog if known.startswith(("custom_", "aitod_", "visdrone_")))
+        raise UserError(f"There is no dataset called {name!r}." + (f" There are: {choices}." if choices else ""))
     return DatasetCatalog.get(name)
 
 

@@ -19,7 +19,7 @@ from ..checkpoint import Checkpoint, describe
 from ..config import apply_override
 from ..data.benchmarks import register_benchmarks
 from ..data.classes import Classes
-from ..data.registration import register_folder
+from ..data.registration import get_records, register_folder
 from ..errors import UserError, is_users_to_fix
 from ..modeling import DomeDETR
 
@@ -52,12 +52,14 @@ def register_datasets(cfg: DictConfig) -> None:
             cfg.dataset.eval = None
 
 
+def require_eval_split(cfg: DictConfig) -> None:
+    if cfg.dataset.eval is None:
+        raise UserError("The dataset has no validation split. To use all of its images, set dataset.eval=custom_all.")
+
+
 def classes_of(dataset: str) -> Classes:
-    if dataset not in DatasetCatalog:
-        choices = ", ".join(name for name in DatasetCatalog if name.startswith(("custom_", "aitod_", "visdrone_")))
-        raise UserError(f"There is no dataset called {dataset!r}." + (f" There are: {choices}." if choices else ""))
-    if MetadataCatalog.get(dataset).get("thing_classes") is None:
-        DatasetCatalog.get(dataset)  # Those read from COCO files learn their classes as they load.
+    if dataset not in DatasetCatalog or MetadataCatalog.get(dataset).get("thing_classes") is None:
+        get_records(dataset)  # Refuses an unknown name. Those read from files learn their classes as they load.
     return Classes.from_metadata(MetadataCatalog.get(dataset))
 
 
@@ -68,7 +70,7 @@ def is_test_split(dataset: str) -> bool:
 def resolve_length(cfg: DictConfig, num_images: int) -> None:
     """Turns a schedule in epochs into iterations. Whatever is given in iterations stays."""
     train = cfg.train
-    epoch = num_images / max(cfg.dataloader.train.total_batch_size, 1)
+    epoch = num_images / cfg.dataloader.train.total_batch_size
     if train.max_iter is None:
         train.max_iter = math.ceil(train.epochs * epoch)
     if train.eval_period is None:

@@ -32,6 +32,7 @@ from .preparation import (
     differences,
     is_test_split,
     register_datasets,
+    require_eval_split,
     resolve_length,
     start_logging,
 )
@@ -47,8 +48,7 @@ def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]
     if path is None:
         raise UserError("Say what to evaluate: add train.init_checkpoint=FILE to the command.")
     device = _start(cfg, Path(cfg.train.output_dir) / "inference")
-    if cfg.dataset.eval is None:
-        raise UserError("The dataset has no validation split. To score all of its images, set dataset.eval=custom_all.")
+    require_eval_split(cfg)
     checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
     cfg.model.denoiser = None
     model = build_model(cfg, checkpoint.classes, checkpoint, overrides).to(device).eval()

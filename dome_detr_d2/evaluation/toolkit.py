@@ -44,9 +44,8 @@ def _match(truth: Truth, found: Detections) -> np.ndarray:
     on_ignored = (inside * (same_class & truth.ignored)).max(1, initial=0)
     outcomes = np.where(on_ignored[:, None] >= IOU_THRESHOLDS, _IGNORED, _FALSE)
 
-    overlaps = (box_iou(found.boxes[:, None], truth.boxes) * (same_class & ~truth.ignored))[
-        :, ::-1
-    ]  # Later ones win ties.
+    # Reversed, so that the later of two equal objects wins.
+    overlaps = (box_iou(found.boxes[:, None], truth.boxes) * (same_class & ~truth.ignored))[:, ::-1]
     free = np.ones((len(IOU_THRESHOLDS), len(truth)), bool)
     order = np.argsort(-found.scores, kind="stable")
     for row in order[overlaps.max(1, initial=0)[order] >= IOU_THRESHOLDS[0]]:

@@ -38,7 +38,7 @@ def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    # One coordinate at a time, each contiguous: for all pairs this is several times faster than a last axis of 2.
+    # One coordinate at a time, each contiguous: a last axis of 2 would keep all-pairs arithmetic from vectorising.
     (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a.movedim(-1, 0).contiguous(), b.movedim(-1, 0).contiguous()
     intersection = (ax1.minimum(bx1) - ax0.maximum(bx0)).relu() * (ay1.minimum(by1) - ay0.maximum(by0)).relu()
     areas = (ax1 - ax0) * (ay1 - ay0) + (bx1 - bx0) * (by1 - by0)

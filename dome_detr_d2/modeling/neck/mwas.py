@@ -34,9 +34,8 @@ class MWAS(nn.Module):
         position = sine_code(rows, columns, channels) + self.place_code(within)
 
         x = self._attend(x, position, valid)  # Among the tokens of a window: equations 9-10.
-        x = self._attend(
-            *(part.transpose(1, 2).contiguous() for part in (x, position, valid))
-        )  # Across windows: 11-13.
+        # Across windows: equations 11-13.
+        x = self._attend(*(part.transpose(1, 2).contiguous() for part in (x, position, valid)))
 
         update = (x.transpose(1, 2) * valid[..., None]).flatten(1, 2).to(tokens.dtype)
         return to_map(tokens.scatter_add(1, index[..., None].expand_as(update), update), like=p3)
