@@ -5,6 +5,7 @@ train = {
     "seed": 0,  # -1 draws one.
     "device": "auto",  # CUDA if there is one.
     "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, bfloat16, float16.
+    "compile": False,  # torch.compile. It takes minutes to start, and needs a C++ compiler.
     "accumulation_steps": 1,  # Each process works through its share of the batch in this many parts.
     "freeze_batch_norm": False,
     "clip_norm": 0.1,

@@ -54,6 +54,8 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--tile", type=int, metavar="PX", help="the tile size, instead of the checkpoint's; 0 for none")
     parser.add_argument("--explain", action="store_true", help="also draw the density, active windows and queries")
     parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: CUDA if there is one)")
+    parser.add_argument("--precision", default="float32", help="float32 (the default), bfloat16 or float16")
+    parser.add_argument("--compile", action="store_true", help="use torch.compile, which takes minutes to start")
 
 
 def _score(parser: ArgumentParser) -> None:

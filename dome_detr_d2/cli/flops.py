@@ -20,7 +20,7 @@ from ..engine.preparation import (
     require_eval_split,
 )
 from ..errors import UserError
-from ..inference import Detector
+from ..inference import Detector, TorchNetwork
 from ..runtime import choose_device
 
 
@@ -46,7 +46,7 @@ def run(args: Namespace) -> None:
     if args.average:
         register_datasets(cfg)
         require_eval_split(cfg)
-        detector = Detector(model, preprocessing)
+        detector = Detector(TorchNetwork(model), preprocessing)
         batches = tqdm(instantiate(cfg.dataloader.test), unit="batch", disable=None)
         costs = [astuple(measure(partial(detector, [item["image"]]))) for batch in batches for item in batch]
         rows.append((f"mean of {len(costs)} images of {cfg.dataset.eval}", *np.mean(costs, axis=0)))

@@ -10,6 +10,9 @@ from ..errors import UserError
 
 SMALLEST_TILE = 32
 
+# The network's input for one tile, and the (height, width) in the image's pixels that it covers.
+Input = tuple[np.ndarray, tuple[int, int]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
@@ -36,8 +39,7 @@ class Preprocessing:
         if not 0 < self.overlap <= 0.5:
             raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
 
-    def __call__(self, tile: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
-        """The network's input for one tile, and the (height, width) in the image's pixels that it covers."""
+    def __call__(self, tile: np.ndarray) -> Input:
         height, width = tile.shape[:2]
         if self.stretch:
             # Pillow's bilinear filter is antialiased, as the released models expect.

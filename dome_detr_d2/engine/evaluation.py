@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 from ..data.classes import Classes
 from ..errors import UserError
-from ..inference import Detector
+from ..inference import Detector, TorchNetwork
 from ..modeling import DomeDETR
 from .preparation import classes_of
 
@@ -22,7 +22,8 @@ class SplitEvaluation:
     """Reads the split when it is made, so that a fault in it shows before training and not hours into it."""
 
     def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes) -> None:
-        self.detector = Detector(model, instantiate(cfg.dataloader.preprocessing))
+        self.model = model
+        self.detector = Detector(TorchNetwork(model), instantiate(cfg.dataloader.preprocessing))
         self.loader = instantiate(cfg.dataloader.test)
         self.evaluator = instantiate(cfg.dataloader.evaluator)
         self.evaluator.output_dir = self.evaluator.output_dir or str(Path(cfg.train.output_dir) / "inference")
@@ -36,7 +37,7 @@ class SplitEvaluation:
         """The metrics in percent on the main rank, and none on the others."""
         if comm.get_world_size() > 1:
             # Without SyncBatchNorm each rank has its own statistics. The main rank's are the ones that get saved.
-            for buffer in self.detector.model.buffers():
+            for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, src=0)
 
         # Detectron2's `inference_on_dataset` fails on a rank that gets no images.

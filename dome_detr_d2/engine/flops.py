@@ -1,7 +1,7 @@
 """Counts a model's arithmetic, which depends on how many windows and queries an image gets (the paper's table 6)."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +32,7 @@ class _FixedWindows(WindowSelector):
 
 
 @torch.no_grad()
-def measure(detect: Callable[[], list[dict[str, Any]]]) -> Cost:
+def measure(detect: Callable[[], Iterable[dict[str, Any]]]) -> Cost:
     """The cost of `detect`, which runs one image."""
     # The counter does not see the CPU's fused attention.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:

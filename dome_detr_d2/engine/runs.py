@@ -20,11 +20,11 @@ from ..checkpoint import Checkpoint, describe, read_checkpoint
 from ..data.classes import Classes
 from ..errors import UserError
 from ..modeling import DomeDETR
+from ..precision import choose_dtype
 from ..runtime import choose_device, keep_freed_memory
 from .ema import MovingAverage
 from .evaluation import SplitEvaluation
 from .hooks import Evaluation, Saver
-from .precision import choose_dtype
 from .preparation import (
     adopt_preprocessing,
     build_model,
@@ -53,6 +53,8 @@ def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]
     cfg.model.denoiser = None
     model = build_model(cfg, checkpoint.classes, checkpoint, overrides).to(device).eval()
     adopt_preprocessing(cfg, checkpoint, overrides)
+    if cfg.train.get("compile"):
+        model.compile()
     return SplitEvaluation(cfg, model, checkpoint.classes)()
 
 
@@ -91,6 +93,8 @@ def _train(
     seed_all_rng(cfg.train.seed)
     model = _for_training(build_model(cfg, classes, start, overrides), device, cfg.train.freeze_batch_norm)
     average = MovingAverage(model, **cfg.train.ema)
+    if cfg.train.get("compile"):
+        model.compile()
     checkpoint = Checkpoint(
         weights=average.model.state_dict(),
         architecture=describe(cfg.model),

@@ -5,18 +5,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..data.preprocessing import Preprocessing
 from ..modeling.structures import Explanation
-from .detector import Detector
+from .network import TorchNetwork
+from .tiling import Tiling
 
 
 @torch.no_grad()
-def explain(detector: Detector, image: np.ndarray) -> Explanation:
-    tiling = detector.tiling(image)
+def explain(network: TorchNetwork, preprocessing: Preprocessing, image: np.ndarray) -> Explanation:
+    tiling = Tiling.of((image.shape[0], image.shape[1]), preprocessing.tile, preprocessing.overlap)
     density, active = np.zeros(tiling.image_size, np.float32), np.zeros(tiling.image_size, bool)
     kept, dropped = [], []
-    for tile, core, item in zip(tiling.tiles, tiling.cores, detector.tile_inputs(image, tiling), strict=True):
-        outputs = detector.model.network(item["image"][None].to(detector.model.device))
-        pyramid, size = outputs.pyramid, (item["height"], item["width"])
+    for tile, core in zip(tiling.tiles, tiling.cores, strict=True):
+        pixels, size = preprocessing(image[tile[1] : tile[3], tile[0] : tile[2]])
+        outputs = network.model.network(network.to_device(np.stack([pixels])))
+        pyramid = outputs.pyramid
         if pyramid.density is not None and (windows := pyramid.windows) is not None:
             by_pixel = windows.active[0].repeat_interleave(windows.pixels, 0).repeat_interleave(windows.pixels, 1)
             _paste(density, pyramid.density[0], size, tile, core)

@@ -1,10 +1,11 @@
 """The Python interface: a checkpoint and images in, `Instances` out."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import overload
 
+import cv2
 import numpy as np
 import torch
 from detectron2.structures import Instances
@@ -15,14 +16,15 @@ from ..data.images import read_image, to_rgb
 from ..errors import UserError
 from ..files import PathLike
 from ..modeling.structures import Explanation
+from ..precision import choose_dtype
 from ..runtime import choose_device, keep_freed_memory
+from ..threads import map_ahead
 from .detector import Detector
 from .explanation import explain
 from .folding import fold
+from .network import TorchNetwork
 
 ImageLike = PathLike | Image.Image | np.ndarray
-
-_IMAGES_AT_ONCE = 8  # Enough to fill a GPU's batch, without a long list all in memory.
 
 
 class Predictor:
@@ -32,6 +34,8 @@ class Predictor:
         score_threshold: detections that score less are left out.
         device: CUDA if there is one, unless given.
         tile: the side of the tiles in pixels, instead of the checkpoint's. 0 takes every image whole.
+        precision: float32; or bfloat16 or float16 for the network's features, which is faster where the device has it.
+        compile: runs the network through `torch.compile`. The first images then take minutes.
 
     Attributes:
         class_names: what `pred_classes` index.
@@ -45,6 +49,8 @@ class Predictor:
         score_threshold: float = 0.3,
         device: str | int | torch.device | None = None,
         tile: int | None = None,
+        precision: str = "float32",
+        compile: bool = False,
     ) -> None:
         if not 0 <= score_threshold <= 1:
             raise UserError(f"The score threshold must be between 0 and 1; got {score_threshold}.")
@@ -53,7 +59,10 @@ class Predictor:
             keep_freed_memory()
         loaded = read_checkpoint(checkpoint)
         preprocessing = loaded.preprocessing if tile is None else replace(loaded.preprocessing, tile=tile)
-        self.detector = Detector(fold(loaded.build_model()).to(device), preprocessing)
+        self.network = TorchNetwork(fold(loaded.build_model()).to(device), choose_dtype(precision, device))
+        if compile:
+            self.network.model.compile()
+        self.detector = Detector(self.network, preprocessing)
         self.score_threshold = score_threshold
         self.class_names = list(loaded.classes.names)
         self.category_ids = list(loaded.classes.ids)
@@ -68,18 +77,25 @@ class Predictor:
         Args:
             images: a path, a PIL image, a BGR array (height, width, 3) in uint8, or a list of these for a list.
         """
-        if not isinstance(images, list | tuple):
-            return self._detect([images])[0]
-        starts = range(0, len(images), _IMAGES_AT_ONCE)
-        return [found for start in starts for found in self._detect(images[start : start + _IMAGES_AT_ONCE])]
+        if isinstance(images, list | tuple):
+            return list(self.stream(images))
+        return next(self.stream_rgb([_as_rgb(images)]))
+
+    def stream(self, images: Iterable[ImageLike]) -> Iterator[Instances]:
+        """Each image's detections in turn, with only a few images in memory. The next are read meanwhile."""
+        # Only files wait for a thread: the caller may close an image, or fill an array anew, once it has been taken.
+        taken = (image if isinstance(image, str | os.PathLike) else _as_rgb(image) for image in images)
+        return self.stream_rgb(map_ahead(lambda x: x if isinstance(x, np.ndarray) else read_image(x), taken, 2))
 
     def explain(self, image: ImageLike) -> Explanation:
         """The density map, the active windows and the queries behind an image's detections."""
-        return explain(self.detector, _as_rgb(image))
+        return explain(self.network, self.detector.preprocessing, _as_rgb(image))
 
-    def _detect(self, images: Sequence[object]) -> list[Instances]:
-        found = [output["instances"] for output in self.detector([_as_rgb(image) for image in images])]
-        return [instances[instances.scores >= self.score_threshold] for instances in found]
+    def stream_rgb(self, images: Iterable[np.ndarray]) -> Iterator[Instances]:
+        """`stream` for images as `read_image` gives them."""
+        for output in self.detector(images):
+            instances = output["instances"]
+            yield instances[: int(np.count_nonzero(instances.scores.numpy() >= self.score_threshold))]
 
 
 def _as_rgb(image: object) -> np.ndarray:
@@ -91,4 +107,4 @@ def _as_rgb(image: object) -> np.ndarray:
         raise UserError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
         raise UserError(f"An image array must be BGR (height, width, 3) in uint8, not {image.shape} in {image.dtype}.")
-    return image[..., ::-1]
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)

@@ -8,6 +8,13 @@ from detectron2.layers import Conv2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..ops.linear import linear
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
 
 def conv_norm(inputs: int, outputs: int, kernel: int = 1, *, silu: bool = False, **options: int) -> Conv2d:
     """Convolution, BatchNorm and, if asked, SiLU."""
@@ -23,7 +30,7 @@ def class_head(width: int, num_classes: int) -> nn.Linear:
 
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
+    layer = Linear(inputs, outputs)
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
@@ -64,8 +71,8 @@ class MLP(nn.Module):
 
     def __init__(self, *sizes: int, activation: type[nn.Module] = nn.ReLU, start_at_zero: bool = False) -> None:
         super().__init__()
-        hidden = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes[:-1])]
-        last = (zero_linear if start_at_zero else nn.Linear)(sizes[-2], sizes[-1])
+        hidden = [Linear(inputs, outputs) for inputs, outputs in pairwise(sizes[:-1])]
+        last = (zero_linear if start_at_zero else Linear)(sizes[-2], sizes[-1])
         self.layers = nn.ModuleList([*hidden, last])
         self.activation = activation()
 
@@ -83,7 +90,7 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.heads = heads
         self.qkv = zero_linear(width, 3 * width)
-        self.output = nn.Linear(width, width)
+        self.output = Linear(width, width)
         nn.init.xavier_uniform_(self.qkv.weight)
         nn.init.zeros_(self.output.bias)
 
@@ -91,8 +98,8 @@ class SelfAttention(nn.Module):
         """`x` is (batch, tokens, C); `visible` broadcasts to (batch, queries, keys)."""
         sizes = [2 * x.shape[-1], x.shape[-1]]
         weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
-        query, key = F.linear(x + position, weights[0], biases[0]).chunk(2, dim=-1)
-        value = F.linear(x, weights[1], biases[1])
+        query, key = linear(x + position, weights[0], biases[0]).chunk(2, dim=-1)
+        value = linear(x, weights[1], biases[1])
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (query, key, value))
         mask = None if visible is None else visible[:, None]
         return self.output(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))

@@ -15,8 +15,8 @@ from .decoder.selection import QuerySelector
 from .layers import conv_norm
 from .losses.criterion import Criterion
 from .neck.neck import Neck
-from .postprocessing import top_detections
-from .structures import Copies, Outputs, Targets
+from .postprocessing import to_instances, top_detections
+from .structures import Copies, Found, Outputs, Targets
 
 
 class DomeDETR(nn.Module):
@@ -82,7 +82,7 @@ class DomeDETR(nn.Module):
             by_size[item["image"].shape].append(i)
         results: dict[int, dict[str, Any]] = {}
         for indices in by_size.values():
-            results.update(zip(indices, self._detect([batched_inputs[i] for i in indices]), strict=True))
+            results.update(zip(indices, self._results([batched_inputs[i] for i in indices]), strict=True))
         return [results[i] for i in range(len(batched_inputs))]
 
     def network(self, images: Tensor, copies: Copies | None = None) -> Outputs:
@@ -113,20 +113,35 @@ class DomeDETR(nn.Module):
             return self.criterion(outputs, targets, copies, density)
 
     @torch.no_grad()
-    def _detect(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        outputs = self.network(self._stack(batched_inputs, "image"))
-        size, windows = outputs.pyramid.image_size, outputs.pyramid.windows
-        detections = top_detections(outputs.predictions, size, self.duplicate_iou)
-        queries = outputs.predictions.valid.sum(1)
-        active = torch.zeros_like(queries) if windows is None else windows.active.sum((1, 2))
-        counts = torch.stack([queries, active], dim=1).tolist()
+    def detect(self, images: Tensor) -> Found:
+        """The detections for RGB images (B, 3, height, width) from 0 to 255, in evaluation mode."""
+        return top_detections(self.network(images), self.duplicate_iou)
+
+    def pad_counts(self, *, windows: int, queries: int) -> None:
+        """Pads the active windows and the queries to multiples of these. The results stay the same."""
+        self.queries.bucket = queries
+        if self.neck.mwas is not None:
+            self.neck.mwas.bucket = windows
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """`torch.compile` for each stage between the steps that wait for the host, so that no graph has a break."""
+        self.pad_counts(windows=8, queries=64)
+        mwas = self.neck.mwas and self.neck.mwas.encoder
+        for stage in (self.backbone, self.neck.defe, mwas, self.neck.fusion, self.decoder):
+            if stage is not None:
+                stage.compile(*args, **kwargs)
+
+    def _results(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        images = self._stack(batched_inputs, "image")
+        size, found = (images.shape[2], images.shape[3]), self.detect(images)
+        counts = torch.stack([found.num_queries, found.num_windows], dim=1).tolist()
         return [
             {
-                "instances": detector_postprocess(found, item.get("height", size[0]), item.get("width", size[1])),
-                "num_queries": num_queries,
-                "num_windows": num_windows,
+                "instances": detector_postprocess(own, item.get("height", size[0]), item.get("width", size[1])),
+                "num_queries": queries,
+                "num_windows": windows,
             }
-            for item, found, (num_queries, num_windows) in zip(batched_inputs, detections, counts, strict=True)
+            for item, own, (queries, windows) in zip(batched_inputs, to_instances(found, size), counts, strict=True)
         ]
 
     def _stack(self, batched_inputs: list[dict[str, Any]], key: str) -> Tensor:

@@ -1,6 +1,7 @@
 """What the stages of the network hand to one another. The package's docstring explains the shapes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -98,6 +99,21 @@ class Outputs:
     proposals: Proposals
     predictions: Predictions
     copy_predictions: Predictions | None  # For the denoising copies, if there were any.
+
+
+class Found(NamedTuple):
+    """The detections of a batch, best first. Those that score 0 are padding or duplicates."""
+
+    boxes: Tensor  # (B, Q, 4) as corners in pixels
+    scores: Tensor  # (B, Q)
+    classes: Tensor  # (B, Q)
+    num_queries: Tensor  # (B,)
+    num_windows: Tensor  # (B,)
+
+    def cpu(self) -> "Found":
+        """Waits for the device once: when the last copy has arrived, so have the others."""
+        boxes, scores, classes, queries = (x.to("cpu", non_blocking=True) for x in self[:-1])
+        return Found(boxes, scores, classes, queries, self.num_windows.cpu())
 
 
 @dataclass

@@ -10,12 +10,25 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
     return rows.gather(1, index.view(*index.shape, *[1] * len(trailing)).expand(-1, -1, *trailing))
 
 
-def compact(mask: Tensor) -> tuple[Tensor, Tensor]:
+def take_across(parts: list[Tensor], index: Tensor) -> Tensor:
+    """`take` from the concatenation of `parts` (B, N, C), without making it."""
+    taken, start = parts[0].new_zeros(()), 0
+    for part in parts:
+        within = (index - start).clamp(0, part.shape[1] - 1)
+        taken = torch.where((index >= start)[..., None], take(part, within), taken)
+        start += part.shape[1]
+    return taken
+
+
+def compact(mask: Tensor, bucket: int = 1) -> tuple[Tensor, Tensor]:
     """Where each row of `mask` (B, N) is true, in order, padded to the longest row. Waits for the device once.
+
+    Args:
+        bucket: the length is rounded up to a multiple of this, or to N.
 
     Returns:
         The indices (B, K), distinct within a row, and which of them are not padding.
     """
-    longest = int(mask.sum(1).max())
+    longest = -(-int(mask.sum(1).max()) // bucket) * bucket
     index = torch.argsort((~mask).byte(), dim=1, stable=True)[:, :longest].contiguous()
     return index, mask.gather(1, index)

@@ -31,5 +31,5 @@ def dynamic_nms(corners: Tensor, classes: Tensor, thresholds: Tensor, candidates
         survivors = np.ones_like(alive)
         survivors[image[acts], later[acts]] = False
         if np.array_equal(survivors, alive):
-            return torch.from_numpy(alive).to(candidates.device) & candidates
+            return torch.from_numpy(alive).to(candidates.device, non_blocking=True) & candidates
         alive = survivors

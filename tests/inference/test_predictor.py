@@ -55,7 +55,7 @@ def test_every_kind_of_input_gives_the_same_detections(predictor, tmp_path):
 def test_images_are_tiled_at_the_crop_size_unless_told_otherwise(trained):
     def shapes(**options):
         predictor, seen = Predictor(trained / "model_final.pth", device="cpu", **options), []
-        predictor.detector.model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
+        predictor.network.model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
         predictor(make_scene(0, 90, 200).image)
         return seen
 

@@ -1,20 +1,14 @@
 import numpy as np
-import torch
-from detectron2.structures import Boxes, Instances
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dome_detr_d2.inference.tiling import Tiling, join_tiles
+from dome_detr_d2.inference.joining import Sightings, join_tiles
+from dome_detr_d2.inference.tiling import Tiling
 
 
-def instances(boxes, scores=None, classes=None):
-    boxes = torch.as_tensor(np.array(boxes), dtype=torch.float32).reshape(-1, 4)
-    return Instances(
-        (100, 100),
-        pred_boxes=Boxes(boxes),
-        scores=torch.full((len(boxes),), 0.9) if scores is None else torch.tensor(scores),
-        pred_classes=torch.zeros(len(boxes), dtype=torch.long) if classes is None else torch.tensor(classes),
-    )
+def sightings(boxes, scores=None, classes=None):
+    boxes = np.array(boxes, np.float32).reshape(-1, 4)
+    return Sightings(boxes, np.array(scores or [0.9] * len(boxes)), np.array(classes or [0] * len(boxes), int))
 
 
 def through_tiles(truth, tiling):
@@ -23,8 +17,8 @@ def through_tiles(truth, tiling):
     for tile in tiling.tiles:
         origin = tile[[0, 1, 0, 1]]
         visible = truth.clip(origin, tile[[2, 3, 2, 3]]) - origin
-        found.append(instances(visible[(visible[:, 2:] > visible[:, :2]).all(1)]))
-    return join_tiles(found, tiling).pred_boxes.tensor.numpy()
+        found.append(sightings(visible[(visible[:, 2:] > visible[:, :2]).all(1)]))
+    return join_tiles(found, tiling).boxes
 
 
 @given(height=st.integers(1, 700), width=st.integers(1, 700), side=st.integers(32, 300))
@@ -54,12 +48,12 @@ def test_the_truth_comes_out_once_and_whole(seed, cell):
 
 def test_a_fragment_taken_for_another_class_is_dropped():
     tiling = Tiling.of((100, 175), 100, overlap=0.25)
-    joined = join_tiles([instances([[50, 10, 80, 20]]), instances([[0, 10, 5, 20]], classes=[1])], tiling)
-    assert joined.pred_boxes.tensor.tolist() == [[50, 10, 80, 20]]
+    joined = join_tiles([sightings([[50, 10, 80, 20]]), sightings([[0, 10, 5, 20]], classes=[1])], tiling)
+    assert joined.boxes.tolist() == [[50, 10, 80, 20]]
 
 
 def test_a_confident_box_joins_the_confident_one_not_its_faint_double():
     tiling = Tiling.of((100, 175), 100, overlap=0.25)
-    left = instances([[82, 10, 92, 20], [83, 11, 93, 21]], scores=[0.9, 0.1])
-    right = instances([[7, 10, 17, 20], [8, 11, 18, 21]], scores=[0.1, 0.9])
+    left = sightings([[82, 10, 92, 20], [83, 11, 93, 21]], scores=[0.9, 0.1])
+    right = sightings([[7, 10, 17, 20], [8, 11, 18, 21]], scores=[0.1, 0.9])
     np.testing.assert_allclose(join_tiles([left, right], tiling).scores, [0.9, 0.1], atol=1e-6)

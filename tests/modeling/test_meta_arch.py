@@ -5,7 +5,7 @@ from torchvision.ops import batched_nms
 from dome_detr_d2 import UserError
 from dome_detr_d2.checkpoint import read_checkpoint
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.modeling.postprocessing import top_detections
+from dome_detr_d2.ops.boxes import to_corners
 
 from ..helpers import make_model, random_corners, training_input
 from ..parity.inputs import scene
@@ -114,9 +114,11 @@ def test_defe_cannot_be_left_out_alone(left_out, culprit):
 @torch.no_grad()
 def test_duplicates_are_dropped_as_ordinary_nms_drops_them():
     model, item = make_model("model.duplicate_iou=null").eval(), as_input(make_scene(1, 96, 96).image)
-    everything = top_detections(model.network(item["image"][None]).predictions, (96, 96), None)[0]
+    everything = model([item])[0]["instances"]
+    corners = to_corners(model.network(item["image"][None]).predictions.boxes[-1, 0])  # NMS sees them unclipped.
+    corners = corners[torch.cdist(everything.pred_boxes.tensor / 96, corners.clamp(0, 1), p=1).argmin(1)]
     rank = -torch.arange(len(everything)).float()  # An untrained model's scores have ties.
-    survivors = batched_nms(everything.pred_boxes.tensor, rank, everything.pred_classes, 0.5)
-    assert len(survivors) < len(everything) == len(model([item])[0]["instances"])
+    survivors = batched_nms(corners, rank, everything.pred_classes, 0.5)
+    assert len(survivors) < len(everything)
     model.duplicate_iou = 0.5
     torch.testing.assert_close(model([item])[0]["instances"].scores, everything.scores[survivors], atol=1e-7, rtol=0)

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from dome_detr_d2.ops.boxes import generalized_iou, iou, to_centres, to_corners
 from dome_detr_d2.ops.deformable import deformable_sample, split_heads
-from dome_detr_d2.ops.indexing import compact
+from dome_detr_d2.ops.indexing import compact, take_across
+from dome_detr_d2.ops.linear import linear
 from dome_detr_d2.ops.nms import dynamic_nms
 
 from ..helpers import random_corners
@@ -57,3 +58,16 @@ def test_compact_keeps_the_order():
     index, valid = compact(torch.tensor([[False, True, False, True], [False, False, True, False]]))
     assert index[valid].tolist() == [1, 3, 2]
     assert valid.tolist() == [[True, True], [True, False]]
+
+
+def test_taking_across_parts_is_taking_from_their_concatenation():
+    rows, index = torch.randn(2, 9, 3), torch.tensor([[8, 0, 4, 5], [3, 7, 6, 1]])
+    assert torch.equal(take_across(list(rows.split([4, 3, 2], 1)), index), rows[torch.tensor([[0], [1]]), index])
+
+
+def test_a_large_linear_product_and_its_gradients_are_pytorchs():
+    inputs = [torch.randn(*shape, requires_grad=True) for shape in [(3, 900, 128), (96, 128), (96,)]]
+    ours, plain = linear(*inputs), torch.nn.functional.linear(*inputs)
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
+    gradients = [torch.autograd.grad(y, inputs, plain.detach().sin()) for y in (ours, plain)]
+    torch.testing.assert_close(*gradients, atol=2e-3, rtol=0)

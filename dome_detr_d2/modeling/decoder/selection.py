@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from ...errors import UserError
 from ...ops.boxes import to_logits
-from ...ops.indexing import compact, take
-from ..layers import MLP, class_head, in_float32, init_xavier, to_tokens
+from ...ops.indexing import compact, take, take_across
+from ..layers import MLP, Linear, class_head, in_float32, init_xavier, to_tokens
 from ..structures import Proposals, Pyramid, Queries
 from .anchors import make_anchors
 from .paqi import PAQI
@@ -28,7 +28,8 @@ class QuerySelector(nn.Module):
         self.anchor_size = anchor_size
         self.border = border
         self.paqi = paqi
-        self.embed = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+        self.bucket = 1  # The queries are padded to a multiple of this.
+        self.embed = nn.Sequential(Linear(width, width), nn.LayerNorm(width))
         self.class_head = class_head(width, num_classes)
         self.box_head = MLP(width, width, width, 4, start_at_zero=True)
         init_xavier(self.embed)
@@ -51,21 +52,22 @@ class QuerySelector(nn.Module):
                 windows=pyramid.windows,
                 image_size=pyramid.image_size,
             )
-            index, valid = compact(kept)
+            index, valid = compact(kept, self.bucket)
             content, logits, boxes = (take(x, index) for x in (content, logits, boxes))
         return Proposals(Queries(content.detach(), boxes.detach(), valid), logits, boxes, candidates, kept)
 
     def _candidates(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
         """The tokens with the largest class logit, best first, and their anchors."""
-        tokens = torch.cat([to_tokens(level) for level in pyramid.levels], dim=1)
+        levels = [to_tokens(level) for level in pyramid.levels]
         shapes = tuple((level.shape[2], level.shape[3]) for level in pyramid.levels)
-        anchors = make_anchors(shapes, pyramid.image_size, self.anchor_size, self.border, tokens.device)
+        anchors = make_anchors(shapes, pyramid.image_size, self.anchor_size, self.border, levels[0].device)
         wanted = self.num_queries if self.paqi is None else self.paqi.max_queries
 
         # Only the chosen few need gradients, so all are ranked without, and those are embedded again.
         with torch.no_grad():
-            scores = in_float32(self.class_head, self.embed(tokens)).amax(-1)  # bfloat16 would tie most ranks.
+            # bfloat16 would tie most ranks.
+            scores = torch.cat([in_float32(self.class_head, self.embed(x)).amax(-1) for x in levels], dim=1)
         # Autocast would otherwise reuse the weights that it has just cast without gradients.
         torch.clear_autocast_cache()
         index = scores.masked_fill(~anchors.eligible, -torch.inf).topk(min(wanted, anchors.num_eligible)).indices
-        return take(tokens, index), anchors.boxes[index]
+        return take_across(levels, index), anchors.boxes[index]

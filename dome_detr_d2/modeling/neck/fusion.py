@@ -1,6 +1,7 @@
 """Attention on the coarsest level, then top-down and bottom-up fusion with GELAN blocks, as in D-FINE."""
 
 import torch
+from detectron2.layers import Conv2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -41,18 +42,24 @@ class GELAN(nn.Module):
         self.output = conv_norm(2 * width + 2 * hidden, width, silu=True)
 
     def forward(self, neighbour: Tensor, level: Tensor) -> Tensor:
-        # This is `entry` on the concatenation of the resized neighbour and the level. A 1x1 convolution commutes
-        # with resizing, so a coarser neighbour's half runs on a quarter of the pixels.
-        neighbour_weight, level_weight = self.entry.weight.split([neighbour.shape[1], level.shape[1]], dim=1)
-        neighbour = F.conv2d(neighbour, neighbour_weight)
-        if neighbour.shape[2:] != level.shape[2:]:
-            resized = F.interpolate(neighbour, level.shape[2:], mode="bilinear", align_corners=True)
-            neighbour = resized.to(neighbour.dtype)  # CUDA's autocast resizes in float32.
-        x = F.conv2d(level, level_weight, self.entry.bias).add_(neighbour)
-        x = self.entry.activation(x if self.entry.norm is None else self.entry.norm(x))  # Folding removes the norm.
+        x = _convolve_both(self.entry, neighbour, level)
+        # Cut with the channels last, so that the gradient keeps that layout.
+        first = self.first(to_map(to_tokens(x)[..., x.shape[1] // 2 :], like=x))
+        return _convolve_both(self.output, x, torch.cat([first, self.second(first)], dim=1))
 
-        first = self.first(x.chunk(2, dim=1)[1])
-        return self.output(torch.cat([x, first, self.second(first)], dim=1))
+
+def _convolve_both(conv: Conv2d, a: Tensor, b: Tensor) -> Tensor:
+    """The 1x1 `conv` on the concatenation of `a`, resized to `b`, and `b`. Those would be the network's largest maps.
+
+    A 1x1 convolution commutes with resizing, so the half for a coarser `a` runs on a quarter of the pixels.
+    """
+    a_weight, b_weight = conv.weight.split([a.shape[1], b.shape[1]], dim=1)
+    a = F.conv2d(a, a_weight)
+    if a.shape[2:] != b.shape[2:]:
+        # CUDA's autocast resizes in float32.
+        a = F.interpolate(a, b.shape[2:], mode="bilinear", align_corners=True).to(a.dtype)
+    x = F.conv2d(b, b_weight, conv.bias).add_(a)
+    return conv.activation(x if conv.norm is None else conv.norm(x))  # Folding removes the norm.
 
 
 class Fusion(nn.Module):

@@ -15,11 +15,12 @@ class MWAS(nn.Module):
         super().__init__()
         self.place_code = MLP(2, 64, width)
         self.encoder = EncoderLayer(width, heads, feedforward, nn.ReLU)
+        self.bucket = 1  # The windows are padded to a multiple of this.
 
     def forward(self, p3: Tensor, windows: Windows) -> Tensor:
         channels, height, width = p3.shape[1:]
         side, windows_across = windows.tokens, windows.active.shape[2]
-        window, is_active = compact(windows.active.flatten(1))  # (B, W)
+        window, is_active = compact(windows.active.flatten(1), self.bucket)  # (B, W)
 
         place = torch.arange(side * side, device=p3.device)
         place_row, place_column = place // side, place % side

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..errors import UserError
+from .errors import UserError
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -13,5 +13,5 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision == "auto":
         return torch.float32
     if precision not in _DTYPES:
-        raise UserError(f"train.precision is {precision!r}; choose from auto, {', '.join(_DTYPES)}.")
+        raise UserError(f"The precision is {precision!r}; choose from auto, {', '.join(_DTYPES)}.")
     return _DTYPES[precision]
