@@ -1,31 +1,50 @@
 """The target density map of section 3.2."""
 
+from itertools import product
+
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 _SIGMA_PER_SIDE = 1.2
+_BLOCK = 160
 
 
 def density_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
     """One Gaussian of unit mass for each box (N, 4) in pixels, summed and divided by the maximum: (height, width)."""
-    centres = ((corners[:, :2] + corners[:, 2:]) / 2).floor()
-    sides = (corners[:, 2:] - corners[:, :2]).floor().clamp(min=1)
-    rows = _profiles(centres[:, 1], sides[:, 1], image_size[0])
-    columns = _profiles(centres[:, 0], sides[:, 0], image_size[1])
-    density = rows.T @ columns  # Gaussians are separable.
-    return density / density.max().clamp(min=1e-30)
+    density = torch.zeros(image_size)
+    if len(corners) == 0:
+        return density
+    x0, y0, x1, y1 = corners.numpy().T
+    rows, columns = _Profiles(y0, y1, image_size[0]), _Profiles(x0, x1, image_size[1])
+    # Gaussians are separable, so a block of the map is one matrix product, over the few objects that reach it.
+    for (down, reach_down), (across, reach_across) in product(rows.blocks(), columns.blocks()):
+        near = np.flatnonzero(reach_down & reach_across)
+        density[down, across] = rows.within(down, near).T @ columns.within(across, near)
+    return density.div_(density.max().clamp(min=1e-30))
 
 
-def _profiles(centres: Tensor, sides: Tensor, length: int) -> Tensor:
-    """(N, length): each Gaussian along one axis, cut off near 3 sigma and normalised before the image crops it."""
-    if len(centres) == 0:
-        return torch.zeros(0, length)
-    # Boxes share few whole-pixel sides, so each distinct kernel is computed once and then shifted into place.
-    sides, kernel_of = sides.unique(return_inverse=True)
-    sigma = _SIGMA_PER_SIDE * sides.double()[:, None]
-    radius = ((6 * sigma).floor() / 2).ceil()
-    reach = max(int(radius.max()), length)
-    offsets = torch.arange(-reach, reach + 1)
-    kernels = torch.exp(-0.5 * (offsets / sigma) ** 2) * (offsets.abs() <= radius)
-    kernels = (kernels / kernels.sum(1, keepdim=True)).float()
-    return kernels.unfold(1, length, 1)[kernel_of, reach - centres.long().clamp(0, length - 1)]
+class _Profiles:
+    """The Gaussians along one axis, cut off near 3 sigma and normalised before the image crops them."""
+
+    def __init__(self, low: np.ndarray, high: np.ndarray, length: int) -> None:
+        self.length = length
+        self.centres = np.floor((low + high) / 2).clip(0, length - 1).astype(int)
+        # Boxes share few whole-pixel sides, so each distinct kernel is computed once and then shifted into place.
+        sides, self.kernel_of = np.unique(np.floor(high - low).clip(min=1), return_inverse=True)
+        sigma = _SIGMA_PER_SIDE * sides.astype(float)[:, None]
+        radius = np.ceil(np.floor(6 * sigma) / 2)
+        self.radii, self.middle = radius[self.kernel_of, 0], int(radius.max()) + _BLOCK
+        offsets = np.arange(-self.middle, self.middle + 1)
+        kernels = np.exp(-0.5 * np.minimum(np.abs(offsets) / sigma, 9) ** 2) * (np.abs(offsets) <= radius)
+        self.windows = sliding_window_view((kernels / kernels.sum(1, keepdims=True)).astype(np.float32), _BLOCK, 1)
+
+    def blocks(self) -> list[tuple[slice, np.ndarray]]:
+        """Each block's pixels, and which Gaussians reach them."""
+        spans = [slice(start, min(start + _BLOCK, self.length)) for start in range(0, self.length, _BLOCK)]
+        return [(s, (self.centres + self.radii >= s.start) & (self.centres - self.radii < s.stop)) for s in spans]
+
+    def within(self, span: slice, chosen: np.ndarray) -> Tensor:
+        starts = self.middle + span.start - self.centres[chosen]
+        return torch.from_numpy(self.windows[self.kernel_of[chosen], starts, : span.stop - span.start])

@@ -57,4 +57,5 @@ class DeFE(nn.Module):
         """`output(head(x))` as one convolution with one output channel, as nothing non-linear lies between them."""
         mix = self.output.weight.flatten(1)
         weight = torch.tensordot(mix, self.head.weight, dims=1)
-        return F.conv2d(x, weight, F.linear(self.head.get_parameter("bias"), mix, self.output.bias), padding=1)
+        bias = F.linear(self.head.get_parameter("bias"), mix, self.output.bias)
+        return F.conv2d(x, weight, padding=1) + bias  # Inductor 2.10 fails on a computed bias inside the convolution.
