@@ -55,7 +55,7 @@ def ours(count: int, write: bool) -> tuple[float, float, float]:
     import torch
     from detectron2.structures import Boxes, Instances
 
-    from dome_detr_d2.data.coco import parse_coco
+    from dome_detr_d2.data.formats.coco import parse_coco
     from dome_detr_d2.data.registration import register
     from dome_detr_d2.evaluation import TinyObjectEvaluator
 

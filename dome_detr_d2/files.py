@@ -2,6 +2,8 @@
 
 import json
 import os
+import unicodedata
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
@@ -29,23 +31,39 @@ def local_file(path: PathLike, what: str) -> str:
     return local
 
 
+def comparable(name: str) -> str:
+    """Names that one file system or another takes as the same come out equal."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def shared_ending(a: PurePath, b: PurePath) -> int:
     """How many of their last parts two paths have in common."""
     return sum(takewhile(bool, (x == y for x, y in zip(a.parts[::-1], b.parts[::-1], strict=False))))
 
 
+def partial_path(path: Path) -> Path:
+    """Hidden, short enough for any file system, and with the suffix that some libraries go by."""
+    return path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}.partial{path.suffix[:8]}")
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that replaces `path` only once it is whole and on the disk."""
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """The same for a library that opens the file itself."""
     if path.is_dir():
         raise UserError(f"Cannot write {path}: it is a folder.")
-    partial = path.with_name(f".{path.name[:60]}.partial")  # Short enough for any file system.
+    partial = partial_path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
     except (OSError, RuntimeError) as error:
         # torch.save reports a full disk as a RuntimeError raised while it handles the OSError.
@@ -58,12 +76,19 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise UserError(f"Cannot read {path} as UTF-8 text: {error}.") from error
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from error
 
 

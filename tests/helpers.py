@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import rasterio
 import torch
 from detectron2.config import instantiate
 from detectron2.structures import Boxes, Instances
@@ -18,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 def train_arguments(dataset, output, *overrides, config="custom/dome_n", flags=()):
     """The command line of a run of two small steps."""
     small = ["train.max_iter=2", "dataset.crop_size=96", "dataloader.train.total_batch_size=2", "train.device=cpu"]
-    paths = [f"dataset.path={dataset}", f"train.output_dir={output}"]
+    paths = [f"dataset.path={dataset}", f"train.output_dir={output}", "train.pictures=False"]
     return ["train", "--config-file", config, *flags, *paths, *small, *overrides]
 
 
@@ -57,6 +58,14 @@ def logged(output, key):
     """The values of `key` in a run's metrics.json, by iteration."""
     lines = map(json.loads, (output / "metrics.json").read_text().splitlines())
     return {line["iteration"]: line[key] for line in lines if key in line}
+
+
+def write_geotiff(path, pixels, crs="EPSG:32633", transform=(0.3, 0, 5e5, 0, -0.3, 5e6), **options):
+    height, width, count = pixels.shape
+    path.parent.mkdir(parents=True, exist_ok=True)
+    place = {"crs": crs, "transform": rasterio.Affine(*transform)} if crs else {}
+    with rasterio.open(path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **place, **options) as file:
+        file.write(pixels.transpose(2, 0, 1))
 
 
 def write_coco(path, image_folder, names=("a.png",), categories=None, **changes):

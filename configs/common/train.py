@@ -13,5 +13,6 @@ train = {
     "ema": {"decay": 0.9999, "ramp": 1000},
     "checkpointer": {"period": 1000, "max_to_keep": 3},
     "eval_period": 1000,  # 0 evaluates only at the end.
+    "pictures": True,  # The curves, and those of the last evaluation.
     "log_period": 20,
 }

@@ -1,4 +1,4 @@
-"""Dome-DETR-M for your own COCO-format folder: dataset.path=DIR."""
+"""Dome-DETR-M for your own labelled folder: dataset.path=DIR."""
 
 from ..common.crops import adapt_to_crops
 from ..common.models.dome_m import model

@@ -1,4 +1,4 @@
-"""Dome-DETR-N for your own COCO-format folder: dataset.path=DIR. It trains from random weights on a CPU."""
+"""Dome-DETR-N for your own labelled folder: dataset.path=DIR. It trains from random weights on a CPU."""
 
 from ..common.crops import adapt_to_crops
 from ..common.models.dome_n import model

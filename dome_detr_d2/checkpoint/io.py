@@ -14,7 +14,7 @@ from ..files import PathLike, atomic_write, local_file
 from .checkpoint import Checkpoint
 from .released import from_released
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks the preprocessing's bands and levels, whose defaults are right for it.
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -41,9 +41,9 @@ def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpo
     contents = _load(path)
     if "format_version" not in contents:
         return from_released(contents, str(path), annotated)
-    if contents["format_version"] != FORMAT_VERSION:
+    if contents["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{path} has format version {contents['format_version']}, and this release reads {FORMAT_VERSION}. "
+            f"{path} has format version {contents['format_version']}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade dome-detr-d2."
         )
     try:

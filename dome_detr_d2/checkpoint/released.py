@@ -124,7 +124,7 @@ def from_released(contents: dict[str, Any], source: str, annotated: Classes | No
     benchmark = _BY_LOGITS[logits]
     classes = benchmark.classes
     if classes is AITOD_CLASSES and annotated is not None and _numbers_aitod_from_one(annotated):
-        classes = Classes(classes.names, tuple(category + 1 for category in classes.ids))
+        classes = Classes(classes.names, tuple(range(1, len(classes) + 1)))
 
     model = load_config(f"common/models/dome_{_SIZE_BY_STEM[stem]}").model
     model.num_classes = len(classes)
@@ -132,7 +132,7 @@ def from_released(contents: dict[str, Any], source: str, annotated: Classes | No
     model.queries.num_queries = benchmark.num_queries
     model.queries.paqi.update(max_queries=benchmark.max_queries, nms_rule="released")
     try:
-        weights = convert_weights(state, classes.ids)
+        weights = convert_weights(state, list(map(int, classes.ids)))
     except IndexError as error:
         raise UserError(f"{source} is inconsistent: its class heads differ in size.") from error
     return Checkpoint(

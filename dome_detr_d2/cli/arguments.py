@@ -10,7 +10,12 @@ def make_parser() -> ArgumentParser:
     for name, summary, add_arguments in [
         ("demo", "Train a small model on built-in scenes, evaluate it and draw pictures.", _demo),
         ("train", "Train or evaluate a config. This is train_net.py.", _train),
-        ("predict", "Detect objects in images, and write detections.json and pictures.", _predict),
+        ("inspect", "Count a labelled folder's images, boxes and problems, and plot them.", _inspect),
+        (
+            "predict",
+            "Detect objects in images, GeoTIFFs and videos. Writes JSON, maps and pictures.",
+            _predict,
+        ),
         ("score", "Score any detector's saved results.", _score),
         ("flops", "Print a config's parameters and GFLOPs.", _flops),
     ]:
@@ -46,12 +51,20 @@ def _train(parser: ArgumentParser) -> None:
     parser.add_argument("--dist-url", default="auto", help="with several machines: tcp://FIRST_MACHINE:PORT")
 
 
+def _inspect(parser: ArgumentParser) -> None:
+    parser.add_argument("dataset", type=Path, metavar="DATASET", help="COCO, YOLO, Pascal VOC, VisDrone or DOTA")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the counts here")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="also draw plots and labelled samples here")
+
+
 def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="one of ours, or one that the authors released")
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images, and folders of images")
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images, videos, and folders of them")
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--threshold", type=float, default=0.3, metavar="T", help="the lowest score kept (default 0.3)")
     parser.add_argument("--tile", type=int, metavar="PX", help="the tile size, instead of the checkpoint's; 0 for none")
+    parser.add_argument("--bands", type=int, nargs="+", metavar="N", help="red, green and blue, or grey; from 1")
+    parser.add_argument("--levels", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for images above 8 bits")
     parser.add_argument("--explain", action="store_true", help="also draw the density, active windows and queries")
     parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: CUDA if there is one)")
     parser.add_argument("--precision", default="float32", help="float32 (the default), bfloat16 or float16")

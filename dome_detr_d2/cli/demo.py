@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from ..config import load_config
-from ..data.images import write_picture
+from ..data.pictures import write_picture
 from ..data.scenes import make_scene, write_scenes
 from ..engine import runs
 from ..engine.run_folder import RunFolder

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ..checkpoint import read_checkpoint
 from ..config import load_run_config
+from ..engine.fitting import adopt_query_budget
 from ..engine.flops import extreme_cost, measure
 from ..engine.preparation import (
     adopt_preprocessing,
@@ -29,6 +30,7 @@ def run(args: Namespace) -> None:
     cfg.model.denoiser = None
     if cfg.train.init_checkpoint:
         checkpoint = read_checkpoint(cfg.train.init_checkpoint)
+        adopt_query_budget(cfg, checkpoint, args.overrides)
         model = build_model(cfg, checkpoint.classes, checkpoint, args.overrides)
         adopt_preprocessing(cfg, checkpoint, args.overrides)
     elif args.average:

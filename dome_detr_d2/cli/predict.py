@@ -1,107 +1,150 @@
-"""`dome-detr predict`."""
+"""`dome-detr predict`. Files are read, and their pictures drawn, in threads while the network runs."""
 
-import os
 import sys
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import count, groupby
+from typing import Any, TypeVar
 
 import numpy as np
 from detectron2.structures import Instances
 from tqdm import tqdm
 
-from ..data.images import IMAGE_SUFFIXES, is_our_picture, read_image, write_picture
+from ..data.images import Pixels, open_image, whole
+from ..data.pictures import write_picture
+from ..data.video import Video, video_writer
 from ..errors import UserError
+from ..evaluation.geojson import write_geojson
 from ..evaluation.results import write_coco_results
 from ..evaluation.tables import Detections
 from ..inference import Predictor
 from ..threads import map_ahead
-from ..visualization import draw_detections, draw_explanation
+from ..visualization import draw_detections, draw_explanation, tallest_legend
+from .inputs import Input, find_inputs
+
+Entry = tuple[dict[str, Any], Detections]  # An image's or a frame's fields in detections.json, and its detections.
+Tag = TypeVar("Tag")
+
+_AHEAD = 2
+_ESTIMATE_ERROR = 0.1  # Of a video's stated length.
 
 
 def run(args: Namespace) -> int:
-    """The status is 1 if an image could not be read. The others are still done."""
-    images = _find_images(args.inputs)
-    pictures = _picture_paths(images, args.output)
-    options = {"device": args.device, "tile": args.tile, "precision": args.precision, "compile": args.compile}
+    """The status is 1 if a file could not be read. The others are still done."""
+    inputs = find_inputs(args.inputs, args.output)
+    options = {key: vars(args)[key] for key in ("device", "tile", "bands", "levels", "precision", "compile")}
     predictor = Predictor(args.checkpoint, score_threshold=args.threshold, **options)
-    under_way: deque[tuple[int, str, np.ndarray]] = deque()
-    counts: list[int] = []
+    results = args.output / "detections.json"
+    with _progress_bar(len(inputs)) as bar:
+        work = _Work(predictor, bar, args.explain)
+        write_coco_results(work.entries(inputs), work.class_fields, results)
+    kind = "files" if inputs[-1].is_video else "images"
+    print(f"{work.detections} detections in {len(inputs) - len(work.failed)} of {len(inputs)} {kind}: {results}")
+    return int(bool(work.failed))
 
-    def read_all() -> Iterator[np.ndarray]:
-        read = tqdm(map_ahead(_try_reading, images.values(), 2), total=len(images), unit="image", disable=None)
-        for image_id, (name, image) in enumerate(zip(images, read, strict=True), start=1):
-            if image is not None:
-                under_way.append((image_id, name, image))
-                yield image
 
-    def draw(job: tuple[int, str, np.ndarray, Instances]) -> tuple[dict[str, Any], Detections]:
-        image_id, name, image, found = job
-        write_picture(draw_detections(image, found, predictor.class_names), pictures[name])
-        if args.explain:
-            panels = draw_explanation(image, found, predictor.explain(image[..., ::-1]), predictor.class_names)
-            write_picture(panels, _explained(pictures[name]))
-        counts.append(len(found))
-        return {"image_id": image_id, "file_name": name}, Detections.from_instances(found, image_id)
+def _progress_bar(files: int) -> tqdm:
+    pause = {"delay": 1} if sys.stderr.isatty() else {"delay": 10, "mininterval": 10}  # A log keeps every update.
+    layout = "{percentage:3.0f}%|{bar}| {n:.1f} of {total:.0f} files [{elapsed}<{remaining}]"
+    return tqdm(total=files + 1e-6, bar_format=layout, smoothing=0.05, **pause)  # Shares add up with rounding.
 
-    def detect_all() -> Iterator[tuple[dict[str, Any], Detections]]:
-        jobs = ((*under_way.popleft(), found) for found in predictor.stream_rgb(read_all()))
-        yield from map(draw, jobs) if args.explain else map_ahead(draw, jobs, 2)
-        if not counts:
+
+class _Work:
+    def __init__(self, predictor: Predictor, bar: tqdm, explain: bool) -> None:
+        self.predictor = predictor
+        self.bar = bar
+        self.explain = explain
+        classes = zip(predictor.category_ids, predictor.class_names, strict=True)
+        self.class_fields = [{"category_id": i, "category_name": name} for i, name in classes]
+        self.detections = 0
+        self.failed: set[str] = set()
+
+    def entries(self, inputs: list[Input]) -> Iterator[Entry]:
+        images = [item for item in inputs if not item.is_video]
+        frame_ids, done = count(len(images) + 1), 0
+        for part in [self._images(images), *(self._video(item, frame_ids) for item in inputs[len(images) :])]:
+            for entry in part:
+                self.detections += len(entry[1])
+                done += 1
+                yield entry
+        if not done:
             raise UserError("No image could be read, so nothing was written.")
 
-    classes = zip(predictor.category_ids, predictor.class_names, strict=True)
-    results = args.output / "detections.json"
-    write_coco_results(detect_all(), [{"category_id": i, "category_name": name} for i, name in classes], results)
-    print(f"{sum(counts)} detections in {len(counts)} of {len(images)} images: {results}")
-    return int(len(counts) < len(images))
+    def _images(self, inputs: list[Input]) -> Iterator[Entry]:
+        self.predictor.detector.on_progress = self.bar.update
+        opened = zip(enumerate(inputs, start=1), map_ahead(self._open, inputs, _AHEAD), strict=True)
+        usable = ((tag, image) for tag, image in opened if image is not None)
+        # A raster is read as it is run, and may turn out to be damaged then. So each runs by itself.
+        for raster, some in groupby(usable, key=lambda pair: None if isinstance(pair[1], np.ndarray) else pair[0][1]):
+            found = self._detect(some)
+            if raster is None:
+                yield from map(self._save, found) if self.explain else map_ahead(self._save, found, _AHEAD)
+                continue
+            try:
+                done = list(found)
+            except UserError as error:
+                self._report(raster, error)
+            else:
+                yield from map(self._save, done)
 
+    def _detect(self, images: Iterable[tuple[Tag, Pixels]]) -> Iterator[tuple[Tag, Pixels, Instances]]:
+        under_way: deque[tuple[Tag, Pixels]] = deque()
 
-def _try_reading(path: Path) -> np.ndarray | None:
-    try:
-        return read_image(path)
-    except UserError as error:
-        tqdm.write(f"error: {error}", file=sys.stderr)
-        return None
+        def taken() -> Iterator[Pixels]:
+            for pair in images:
+                under_way.append(pair)
+                yield pair[1]
 
+        for found in self.predictor.stream_rgb(taken()):
+            yield *under_way.popleft(), found
 
-def _find_images(inputs: list[Path]) -> dict[str, Path]:
-    """By their paths below the innermost folder that holds them all, which keeps equal file names apart."""
-    files = []
-    for path in inputs:
-        if path.is_dir():
-            found = sorted(file for file in path.rglob("*") if _is_input(file, path))
-            if not found:
-                raise UserError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
-            files += found
-        elif path.is_file():
-            files.append(path)
-        else:
-            raise UserError(f"There is no file or folder {path}.")
-    files = [file.parent.resolve() / file.name for file in files]
-    root = os.path.commonpath([file.parent for file in files])
-    return {file.relative_to(root).as_posix(): file for file in files}
+    def _open(self, item: Input) -> "Pixels | None":
+        try:
+            return open_image(item.path, self.predictor.detector.preprocessing)
+        except UserError as error:
+            self._report(item, error)
+            self.bar.update()
+            return None
 
+    def _save(self, job: tuple[tuple[int, Input], Pixels, Instances]) -> Entry:
+        (image_id, item), image, found = job
+        names, detections = self.predictor.class_names, Detections.from_instances(found, image_id)
+        if not isinstance(image, np.ndarray) and image.is_georeferenced:
+            write_geojson(detections, self.class_fields, image.to_wgs84, item.geojson)
+        elif item.path.suffix.lower() in (".tif", ".tiff"):
+            self.bar.write(f"No map for {item.name}: that needs a coordinate system, and the geo extra.", sys.stderr)
+        write_picture(draw_detections(image, found, names), item.drawing)
+        if self.explain:
+            try:
+                pixels = whole(image, item.path)
+            except UserError as error:
+                self.bar.write(f"Not explained: {error}", sys.stderr)
+            else:
+                explanation = self.predictor.explain(pixels[..., ::-1])
+                write_picture(draw_explanation(pixels, found, explanation, names), item.explanation)
+        return {"image_id": image_id, "file_name": item.name}, detections
 
-def _is_input(file: Path, folder: Path) -> bool:
-    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return file.suffix.lower() in IMAGE_SUFFIXES and not hidden and file.is_file() and not is_our_picture(file)
+    def _video(self, item: Input, ids: Iterator[int]) -> Iterator[Entry]:
+        try:
+            video = Video(item.path)
+        except UserError as error:
+            self._report(item, error)
+            return
+        end, names, frames = self.bar.n + 1, self.predictor.class_names, 0
+        self.predictor.detector.on_progress = lambda share: self.bar.update(min(share / video.length, end - self.bar.n))
+        with ExitStack() as stack:
+            for frames, (time, image, found) in enumerate(self._detect(video.frames()), start=1):
+                if frames == 1:
+                    size = (image.shape[0] + tallest_legend(image.shape[1], names), image.shape[1])
+                    add_frame = stack.enter_context(video_writer(item.drawing, video.rate, size))
+                add_frame(draw_detections(image, found, names))
+                fields = {"image_id": next(ids), "file_name": item.name, "frame": frames - 1, "time": round(time, 4)}
+                yield fields, Detections.from_instances(found, 0)
+        if frames < (1 - _ESTIMATE_ERROR) * video.length:
+            self._report(item, f"Only {frames} of the {video.length} frames of {item.path} could be read.")
 
-
-def _picture_paths(images: dict[str, Path], output: Path) -> dict[str, Path]:
-    paths = {}
-    for name in images:
-        picture = name
-        while not picture.lower().endswith((".jpg", ".jpeg", ".png")) or (picture != name and picture in images):
-            picture += ".jpg"
-        paths[name] = output / picture
-        for path in (paths[name], _explained(paths[name])):
-            if path.exists() and not is_our_picture(path):
-                raise UserError(f"A picture would replace the image {path}. Choose another --output.")
-    return paths
-
-
-def _explained(picture: Path) -> Path:
-    return picture.with_suffix(f".explained{picture.suffix}")
+    def _report(self, item: Input, error: object) -> None:
+        self.failed.add(item.name)
+        self.bar.write(f"error: {error}", sys.stderr)

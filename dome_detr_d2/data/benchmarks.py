@@ -1,7 +1,6 @@
 """Registers AI-TOD-v2 and VisDrone2019-DET, as they are downloaded, from under $DETECTRON2_DATASETS."""
 
 import os
-from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -10,9 +9,10 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import UserError
 from ..files import read_json
-from . import visdrone
 from .classes import AITOD_CLASSES, Classes
-from .coco import Record, Split, parse_coco
+from .formats import visdrone
+from .formats.coco import parse_coco
+from .records import Record, Split
 from .registration import report, unregister
 
 _AITOD_LAYOUT = """\
@@ -36,6 +36,9 @@ def _register(name: str, read: Callable[[], Split]) -> None:
     @cache
     def load() -> list[Record]:
         split = read()
+        for record in split.records:
+            empty = sum(min(item["bbox"][2:]) < 1 for item in record["annotations"])
+            split.problems.note("boxes under a pixel, not trained on", record["file_name"], empty)
         report(name, split)
         MetadataCatalog.get(name).set(**split.classes.as_metadata())
         return split.records
@@ -67,7 +70,7 @@ def _read_aitod(root: Path, name: str) -> Split:
 
     # Copies of the dataset number the categories from 0 or from 1, so names decide.
     places = [place for place in AITOD_CLASSES.find_in(split.classes) if place is not None]
-    if len(places) < len(AITOD_CLASSES) or not split.used_classes() <= set(places):
+    if len(places) < len(AITOD_CLASSES) or not split.class_counts().keys() <= set(places):
         raise UserError(f"{path} has the categories {split.classes.names}, but AI-TOD's are {AITOD_CLASSES.names}.")
     split.renumber(Classes(AITOD_CLASSES.names, tuple(split.classes.ids[place] for place in places)))
 
@@ -83,6 +86,4 @@ def _read_aitod(root: Path, name: str) -> Split:
         )
     for record in split.records:
         record["file_name"] = str(files[record["file_name"]])
-    empty = sum(min(item["bbox"][2:]) < 1 for record in split.records for item in record["annotations"])
-    split.problems += Counter({"boxes under a pixel, not trained on": empty})
     return split

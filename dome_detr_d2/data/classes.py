@@ -4,13 +4,20 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+CategoryId = int | str
+
+
+def id_order(value: CategoryId) -> tuple[bool, CategoryId]:
+    """A sort key for ids of which some may be numbers and some text."""
+    return isinstance(value, str), value
+
 
 @dataclass(frozen=True)
 class Classes:
     """A class is an index into `names`. `ids` are the category ids that the annotation files give them."""
 
     names: tuple[str, ...]
-    ids: tuple[int, ...]
+    ids: tuple[CategoryId, ...]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -28,11 +35,11 @@ class Classes:
     def find_in(self, other: "Classes") -> list[int | None]:
         """Each class's index in `other`, by name. Letter case and separators count only to tell two names apart."""
         exact = {name: i for i, name in enumerate(other.names)}
-        loose = {_plain(name): i for name, i in exact.items() if name not in self.names}
-        return [exact.get(name, loose.get(_plain(name))) for name in self.names]
+        loose = {plain_name(name): i for name, i in exact.items() if name not in self.names}
+        return [exact.get(name, loose.get(plain_name(name))) for name in self.names]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[-_\s]", "", name).casefold()
 
 

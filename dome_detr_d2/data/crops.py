@@ -10,7 +10,7 @@ class PaddedCrop(T.CropTransform):
     """A crop that is black where it passes the image's right or bottom edge."""
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
-        crop = super().apply_image(img)
+        crop = np.asarray(super().apply_image(img))
         return np.pad(crop, [(0, self.h - crop.shape[0]), (0, self.w - crop.shape[1]), (0, 0)])
 
     def apply_box(self, box: np.ndarray) -> np.ndarray:

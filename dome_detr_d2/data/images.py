@@ -1,73 +1,185 @@
-"""The one image reader, for training and prediction, and the writer of pictures."""
+"""The one image reader, for training and prediction."""
 
+import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
+import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, PngImagePlugin
+from PIL import ExifTags, Image, ImageOps
 
 from ..errors import UserError
-from ..files import PathLike, atomic_write, local_file
+from ..files import PathLike, local_file
+from .bands import AS_IT_IS, Rendering, measure_levels, to_8_bits
+
+if TYPE_CHECKING:
+    from .rasters import Raster
+
+Pixels: TypeAlias = "np.ndarray | Raster"  # RGB (height, width, 3) in uint8. Slicing gives an array.
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
-_SIGNATURE = "Drawn by dome-detr"
+MOST_PIXELS = 300_000_000  # Of an image that is read whole.
+
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_GEO_TAGS = {33550, 33922, 34264, 34735, 42113}
+_ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND"}
+_GEO_EXTRA = "needs rasterio: pip install 'dome-detr-d2[geo]'"
+_pillows_limit = threading.RLock()
 
 
-def read_image(path: PathLike) -> np.ndarray:
-    """RGB (height, width, 3) in uint8, turned upright as its EXIF data says."""
-    with _open(path) as image:
-        return to_rgb(image, str(path))
+def open_image(path: PathLike, rendering: Rendering = AS_IT_IS) -> Pixels:
+    """The upright image. Of a GeoTIFF, only the parts that are asked for get read."""
+    if raster := _as_raster(path, rendering):
+        return raster
+    with open_header(path) as image:
+        return _render(_values(image, path, rendering), rendering)
+
+
+def read_image(path: PathLike, rendering: Rendering = AS_IT_IS) -> np.ndarray:
+    return whole(open_image(path, rendering), path)
+
+
+def whole(image: Pixels, name: object) -> np.ndarray:
+    if not isinstance(image, np.ndarray):
+        _check_size(image.shape[1], image.shape[0], name)
+    return np.asarray(image[:, :])
+
+
+def to_rgb(image: Image.Image, rendering: Rendering = AS_IT_IS) -> np.ndarray:
+    return _render(_values(image, None, rendering), rendering)
+
+
+def sample_deep_values(path: PathLike, rendering: Rendering) -> np.ndarray | None:
+    """Some values of the chosen bands, if the image has more than 8 bits."""
+    if raster := _as_raster(path, rendering):
+        return raster.sample() if raster.is_deep else None
+    with open_header(path) as image:
+        return _thinned(_values(image, path, rendering)) if _is_deep(image) else None
 
 
 def read_size(path: PathLike) -> tuple[int, int]:
-    """The (height, width) that `read_image` gives, from the file's header."""
-    with _open(path) as image:
-        _check_depth(image, str(path))
+    """The (height, width) that `open_image` gives, from the file's header."""
+    if raster := _as_raster(path, AS_IT_IS):
+        return raster.shape[:2]
+    with open_header(path) as image:
         # Asking a PNG for EXIF data that its header lacks decodes it all, and a TIFF's size is upright already.
         turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def to_rgb(image: Image.Image, name: str) -> np.ndarray:
-    _check_depth(image, name)
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+def check_whole(path: Path) -> None:
+    """Finds a cut-off copy. Decoding every image would be slow, so only those without their format's ending are."""
+    if ending := _ENDINGS.get(path.suffix.lower()):
+        with path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 16, 0))
+            if ending not in file.read():
+                open_image(path)
 
 
-def _check_depth(image: Image.Image, name: str) -> None:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255.
-        raise UserError(f"{name} has more than 8 bits a channel. Stretch it to 8 bits first.")
+def _as_raster(path: PathLike, rendering: Rendering) -> "Raster | None":
+    """If it is a TIFF that is georeferenced, or of which Pillow would lose something."""
+    local = Path(local_file(path, "Image"))
+    with _explained(path), local.open("rb") as file:
+        if file.read(4) not in _TIFF_STARTS:
+            return None
+    georeferenced = any(local.with_suffix(end).exists() for end in (".tfw", f"{local.suffix}.aux.xml"))
+    ordinary = False
+    with suppress(UserError), open_header(path) as image:
+        tags = image.getexif()
+        georeferenced |= not _GEO_TAGS.isdisjoint(tags)
+        all_bands = len(image.getbands()) == tags.get(ExifTags.Base.SamplesPerPixel, 1)
+        ordinary = (all_bands or not rendering.bands) and not (_is_deep(image) and len(image.getbands()) > 1)
+    if find_spec("rasterio") and (georeferenced or not ordinary):
+        from .rasters import Raster
+
+        return Raster(local, rendering)
+    return None
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Pillow opens 16-bit colour as 8-bit, so only the way in which it means to decode a file tells."""
+    tiles = getattr(image, "tile", None)
+    bits = image.getexif().get(ExifTags.Base.BitsPerSample, 8) if image.format == "TIFF" else 8
+    in_png = image.format == "PNG" and tiles and ";16" in tiles[0].args
+    return bool(image.mode.startswith(("I", "F")) or (tiles and np.max(bits) > 8) or in_png)
+
+
+def _values(image: Image.Image, path: PathLike | None, rendering: Rendering) -> np.ndarray:
+    """The three chosen bands, upright and at their own depth."""
+    deep, name = _is_deep(image), path or "The image"
+    if deep and len(image.getbands()) > 1 and (source := path or getattr(image, "filename", None)):
+        encoded = np.fromfile(local_file(source, "Image"), np.uint8)
+        decoded = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+        if decoded is None:
+            raise UserError(f"Cannot read the image {name}: it is damaged, or it {_GEO_EXTRA}.")
+        values = decoded[..., ::-1]
+    else:
+        with _without_pillows_limit(image.format == "TIFF"):  # It checks a TIFF again as it decodes.
+            image.load()
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            image = ImageOps.exif_transpose(image)
+        as_it_is = deep or image.mode == "RGB" or (rendering.bands and image.mode == "RGBA")
+        values = np.atleast_3d(np.asarray(image if as_it_is else image.convert("RGB")))
+    bands = rendering.choose_bands(values.shape[2], name)
+    return values[..., :3] if bands == [1, 2, 3] else values.take(np.subtract(bands, 1), axis=2)
+
+
+def _render(values: np.ndarray, rendering: Rendering) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return values
+    return to_8_bits(values, rendering.levels or measure_levels([_thinned(values)]))
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    step = -(-max(values.shape) // 1024)
+    return values[::step, ::step]
+
+
+def _check_size(width: int, height: int, name: object) -> None:
+    if width * height > MOST_PIXELS:
+        raise UserError(
+            f"{name} has {width * height / 1e6:.0f} megapixels, and at most {MOST_PIXELS / 1e6:.0f} are read whole. "
+            f"A TIFF of any size can be read in tiles, which {_GEO_EXTRA}."
+        )
 
 
 @contextmanager
-def _open(path: PathLike) -> Iterator[Image.Image]:
-    try:
-        # Given a name instead of a file, Pillow maps some TIFFs into memory and loses their rotation.
-        with Path(local_file(path, "Image")).open("rb") as file, Image.open(file) as image:
+def open_header(path: PathLike) -> Iterator[Image.Image]:
+    # Given a name instead of a file, Pillow maps some TIFFs into memory and loses their rotation.
+    with _explained(path), Path(local_file(path, "Image")).open("rb") as file:
+        with _without_pillows_limit():
+            image = Image.open(file)
+        with image:
+            _check_size(*image.size, path)
             yield image
-    except Image.UnidentifiedImageError as error:
-        raise UserError(f"Cannot read the image {path}: it is damaged, or in no format that Pillow reads.") from error
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {path}: {error}") from error
 
 
-def write_picture(picture: np.ndarray, path: Path) -> None:
-    """A PNG or, at a quality that keeps thin coloured lines, a JPEG. It is signed, for `is_our_picture`."""
-    image = Image.fromarray(picture)
-    with atomic_write(path) as file:
-        if path.suffix.lower() == ".png":
-            (text := PngImagePlugin.PngInfo()).add_text("comment", _SIGNATURE)
-            image.save(file, "PNG", compress_level=1, pnginfo=text)
-        else:
-            image.save(file, "JPEG", quality=92, subsampling=0, comment=_SIGNATURE)
+@contextmanager
+def _without_pillows_limit(needed: bool = True) -> Iterator[None]:
+    """Its limit is below ours, and is a global, which other code in the process relies on."""
+    if not needed:
+        yield
+        return
+    with _pillows_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
-def is_our_picture(path: Path) -> bool:
-    """Whether `write_picture` wrote it, so that it is neither a user's image to keep nor one to detect in."""
+@contextmanager
+def _explained(path: PathLike) -> Iterator[None]:
     try:
-        with _open(path) as image:
-            return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
+        yield
+    except Image.UnidentifiedImageError as error:
+        hint = f" A multi-band TIFF {_GEO_EXTRA}." if str(path).lower().endswith((".tif", ".tiff")) else ""
+        raise UserError(f"Cannot read the image {path}: it is damaged, or in a format we do not read.{hint}") from error
     except UserError:
-        return False
+        raise
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise UserError(f"Cannot read the image {path}: {error}") from error

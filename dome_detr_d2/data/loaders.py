@@ -15,9 +15,10 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
-from .coco import Record
-from .images import read_image
+from .bands import AS_IT_IS, Rendering
+from .images import open_image
 from .mapper import Step, TrainingMapper
+from .records import Record
 
 Batch = list[dict[str, Any]]
 
@@ -62,9 +63,11 @@ class TrainLoader:
 
 
 class EvalLoader:
-    """This rank's share of the images, each exactly once, as RGB arrays under `image`."""
+    """This rank's share of the images, each exactly once, as `Pixels` under `image`."""
 
-    def __init__(self, *, dataset: list[Record], batch_size: int, num_workers: int) -> None:
+    def __init__(
+        self, *, dataset: list[Record], batch_size: int, num_workers: int, rendering: Rendering = AS_IT_IS
+    ) -> None:
         if batch_size < 1:
             raise UserError("dataloader.test.batch_size must be at least 1.")
         share = [
@@ -72,17 +75,17 @@ class EvalLoader:
             for record in dataset[comm.get_rank() :: comm.get_world_size()]
         ]
         self.groups = [share[i : i + batch_size] for i in range(0, len(share), batch_size)]
+        self.rendering = rendering
         self.num_workers = num_workers
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _in_workers(_read_images, self.groups, self.num_workers, pin_memory=False)
+        return _in_workers(self._open, self.groups, self.num_workers, pin_memory=False)
 
-
-def _read_images(records: list[Record]) -> Batch:
-    return [record | {"image": read_image(record["file_name"])} for record in records]
+    def _open(self, records: list[Record]) -> Batch:
+        return [record | {"image": open_image(record["file_name"], self.rendering)} for record in records]
 
 
 @lru_cache(maxsize=2)

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from pathlib import Path, PurePath, PureWindowsPath
+from urllib.parse import unquote
 
 from ..errors import UserError
-from ..files import shared_ending
-from .images import is_our_picture
+from ..files import comparable, shared_ending
+from .pictures import is_our_picture
 from .splits import split_of
 
 
@@ -16,12 +17,13 @@ class ImageLocator:
         self.root = root
         self._by_name = defaultdict(list)
         for file in files:
-            self._by_name[file.name.casefold()].append(file)
+            self._by_name[comparable(file.name)].append(file)
 
     def locate(self, names: list[str], source: PurePath) -> list[Path | None]:
         """The file for each name that `source` lists, or None. Another image never stands in for a missing one."""
-        listed = [PureWindowsPath(name) for name in names]
-        candidates = [self._by_name.get(path.name.casefold(), []) for path in listed]
+        # Label Studio lists some images by their URLs.
+        listed = [PureWindowsPath(name if self._has(name) else unquote(name)) for name in names]
+        candidates = [self._by_name.get(comparable(path.name), []) for path in listed]
         own = split_of(source)
         if own is not None and any(split_of(file.parent) == own for files in candidates for file in files):
             candidates = [_of_split(files, path, own) for files, path in zip(candidates, listed, strict=True)]
@@ -37,6 +39,9 @@ class ImageLocator:
             self.root / file if file and owners[file] == path else None
             for path, file in zip(listed, chosen, strict=True)
         ]
+
+    def _has(self, name: str) -> bool:
+        return "%" not in name or comparable(PureWindowsPath(name).name) in self._by_name
 
     def _closest(self, options: list, wanted: PurePath, source: PurePath) -> PurePath | None:
         """The option whose path ends most like `wanted`."""

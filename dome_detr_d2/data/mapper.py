@@ -9,9 +9,11 @@ import torch
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, BoxMode, Instances
 
-from .coco import Record
+from .bands import AS_IT_IS, Rendering
+from .crops import ObjectCrop
 from .density import density_target
-from .images import read_image
+from .images import open_image, whole
+from .records import Record
 
 _SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
 
@@ -27,7 +29,7 @@ class Step:
 
 @dataclass
 class Sample:
-    image: np.ndarray  # (height, width, 3) RGB in uint8
+    image: Any  # (height, width, 3) RGB in uint8: an array or, before it is augmented, perhaps a raster
     boxes: np.ndarray  # (N, 4) corners in pixels
     classes: np.ndarray  # (N,)
 
@@ -45,7 +47,8 @@ class TrainingMapper:
         augmentations: Detectron2's or ours. Besides `image` and `boxes`, their `get_transform` can ask for `step`.
     """
 
-    def __init__(self, *, augmentations: Sequence[T.Augmentation]) -> None:
+    def __init__(self, *, augmentations: Sequence[T.Augmentation], rendering: Rendering = AS_IT_IS) -> None:
+        self.rendering = rendering
         self.augmentations = T.AugmentationList(list(augmentations))
 
     def __call__(self, record: Record, step: Step) -> dict[str, Any]:
@@ -59,20 +62,23 @@ class TrainingMapper:
         }
 
     def augment(self, record: Record, step: Step) -> Sample:
-        sample = read_sample(record)
-        inputs = T.AugInput(sample.image, boxes=sample.boxes)
+        sample = read_sample(record, self.rendering)
+        inputs = T.AugInput(np.zeros((0, 0), np.uint8), boxes=sample.boxes)
+        # Of a raster, a crop reads only its own part. AugInput's constructor would refuse one.
+        crops_first = any(isinstance(first, ObjectCrop) for first in self.augmentations.augs[:1])
+        inputs.image = sample.image if crops_first else whole(sample.image, record["file_name"])
         inputs.step = step
         self.augmentations(inputs)
         return Sample(inputs.image, inputs.boxes, sample.classes).clipped()
 
 
-def read_sample(record: Record) -> Sample:
+def read_sample(record: Record, rendering: Rendering = AS_IT_IS) -> Sample:
     """The image with the objects to train on."""
     objects = [item for item in record.get("annotations", []) if not (item.get("iscrowd") or item.get("ignore"))]
     boxes = box_array(objects)
     boxes[:, 2:] += boxes[:, :2]
     classes = np.array([item["category_id"] for item in objects], dtype=np.int64)
-    return Sample(read_image(record["file_name"]), boxes, classes).clipped()
+    return Sample(open_image(record["file_name"], rendering), boxes, classes).clipped()
 
 
 def box_array(annotations: Sequence[dict[str, Any]]) -> np.ndarray:

@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 from detectron2.data import transforms as T
 
-from .coco import Record
+from .bands import AS_IT_IS, Rendering
 from .crops import PaddedCrop
 from .mapper import Sample, Step, TrainingMapper
+from .records import Record
 
 
 class MixingMapper(TrainingMapper):
@@ -25,8 +26,9 @@ class MixingMapper(TrainingMapper):
         mosaic: float,
         mixup: float,
         strong_share: float,
+        rendering: Rendering = AS_IT_IS,
     ) -> None:
-        super().__init__(augmentations=augmentations)
+        super().__init__(augmentations=augmentations, rendering=rendering)
         self.mosaic = mosaic
         self.mixup = mixup
         self.strong_share = strong_share

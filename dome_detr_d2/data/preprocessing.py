@@ -7,15 +7,13 @@ import numpy as np
 from PIL import Image
 
 from ..errors import UserError
+from .bands import Rendering
 
 SMALLEST_TILE = 32
 
-# The network's input for one tile, and the (height, width) in the image's pixels that it covers.
-Input = tuple[np.ndarray, tuple[int, int]]
-
 
 @dataclass(frozen=True, kw_only=True)
-class Preprocessing:
+class Preprocessing(Rendering):
     """
     Attributes:
         size: the side of the square images that the model was trained on.
@@ -30,6 +28,7 @@ class Preprocessing:
     overlap: float
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.tile, Integral) or (self.tile != 0 and self.tile < SMALLEST_TILE):
             raise UserError(
                 f"The tile size must be a whole number from {SMALLEST_TILE}, or 0 for no tiles; got {self.tile}."
@@ -39,12 +38,14 @@ class Preprocessing:
         if not 0 < self.overlap <= 0.5:
             raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
 
-    def __call__(self, tile: np.ndarray) -> Input:
-        height, width = tile.shape[:2]
+    def __call__(self, tile: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+        """The network's input for one tile, and the (height, width) in the image's pixels that it covers."""
+        tile, (height, width) = np.asarray(tile), tile.shape[:2]
         if self.stretch:
             # Pillow's bilinear filter is antialiased, as the released models expect.
             stretched = Image.fromarray(tile).resize((self.size, self.size), Image.Resampling.BILINEAR)
             return np.asarray(stretched), (height, width)
         # Training pads an image that is smaller than its crop in the same way.
-        padded = np.pad(tile, [(0, max(self.size - height, 0)), (0, max(self.size - width, 0)), (0, 0)])
-        return padded, (padded.shape[0], padded.shape[1])
+        if min(height, width) < self.size:
+            tile = np.pad(tile, [(0, max(self.size - height, 0)), (0, max(self.size - width, 0)), (0, 0)])
+        return tile, (tile.shape[0], tile.shape[1])

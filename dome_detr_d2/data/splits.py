@@ -5,13 +5,20 @@ from functools import lru_cache
 from pathlib import PurePath
 
 _WORDS = {"train": "train|training", "val": "val|valid|validate|validation", "test": "test|testing"}
+UNSPLIT = "all"
 
 
 @lru_cache(maxsize=1024)
-def split_of(path: PurePath) -> str | None:
-    """One of train, val and test, from the innermost part of `path` that has such a word."""
+def split_name(path: PurePath) -> str | None:
+    """The word for a split, as it is spelled, in the innermost part of `path` that has one."""
     for part in reversed(path.parts):
-        for split, words in _WORDS.items():
-            if re.search(rf"(?<![a-z])({words})(?![a-z])", part.lower()):
-                return split
+        for words in _WORDS.values():
+            if found := re.search(rf"(?<![a-z])({words})(?![a-z])", part, re.IGNORECASE | re.ASCII):
+                return found[0]
     return None
+
+
+def split_of(path: PurePath | str) -> str | None:
+    """One of train, val and test."""
+    word = (split_name(PurePath(path)) or "").lower()
+    return next((split for split, words in _WORDS.items() if word in words.split("|")), None)

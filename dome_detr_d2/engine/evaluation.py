@@ -12,10 +12,15 @@ from detectron2.utils.logger import log_every_n_seconds
 from omegaconf import DictConfig
 
 from ..data.classes import Classes
+from ..data.pictures import write_picture
 from ..errors import UserError
+from ..evaluation import TinyObjectEvaluator
 from ..inference import Detector, TorchNetwork
 from ..modeling import DomeDETR
+from ..visualization.evaluation import draw_evaluation
 from .preparation import classes_of
+
+logger = logging.getLogger(__name__)
 
 
 class SplitEvaluation:
@@ -24,6 +29,7 @@ class SplitEvaluation:
     def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes) -> None:
         self.model = model
         self.detector = Detector(TorchNetwork(model), instantiate(cfg.dataloader.preprocessing))
+        self.pictures = cfg.train.get("pictures")
         self.loader = instantiate(cfg.dataloader.test)
         self.evaluator = instantiate(cfg.dataloader.evaluator)
         self.evaluator.output_dir = self.evaluator.output_dir or str(Path(cfg.train.output_dir) / "inference")
@@ -33,7 +39,7 @@ class SplitEvaluation:
             raise UserError(f"{cfg.dataset.eval} has the classes {unknown}, but the model knows {list(classes.names)}.")
         self._label_of = torch.tensor([-1 if i is None else i for i in classes.find_in(labelled)])
 
-    def __call__(self) -> dict[str, float]:
+    def __call__(self, is_last: bool) -> dict[str, float]:
         """The metrics in percent on the main rank, and none on the others."""
         if comm.get_world_size() > 1:
             # Without SyncBatchNorm each rank has its own statistics. The main rank's are the ones that get saved.
@@ -46,7 +52,13 @@ class SplitEvaluation:
             outputs = self.detector([item["image"] for item in inputs])
             self.evaluator.process(inputs, [self._relabel(output) for output in outputs])
             log_every_n_seconds(logging.INFO, f"Evaluating: batch {done} of {len(self.loader)}", n=20, name=__name__)
-        return self.evaluator.evaluate().get("bbox", {})
+        metrics = self.evaluator.evaluate().get("bbox", {})
+        if is_last and self.pictures and comm.is_main_process() and isinstance(self.evaluator, TinyObjectEvaluator):
+            folder = Path(str(self.evaluator.output_dir)) / "pictures"
+            for name, picture in draw_evaluation(self.evaluator, self.detector.preprocessing):
+                write_picture(picture, folder / name)
+            logger.info(f"Pictures of the evaluation: {folder}")
+        return metrics
 
     def _relabel(self, output: dict[str, Any]) -> dict[str, Any]:
         """From the model's classes to the dataset's, which may be fewer or in another order."""

@@ -71,7 +71,7 @@ class Evaluation(HookBase):
         folder: RunFolder,
         checkpoint: Checkpoint,
         period: int,
-        evaluate: Callable[[], dict[str, float]],
+        evaluate: Callable[[bool], dict[str, float]],
         keep_best: bool,
     ) -> None:
         self.folder = folder
@@ -92,7 +92,7 @@ class Evaluation(HookBase):
     def _evaluate_if_due(self, steps_done: int) -> None:
         if not _is_due(steps_done, self.period, self.trainer.max_iter):
             return
-        self.scores = self.evaluate()
+        self.scores = self.evaluate(steps_done == self.trainer.max_iter)
         scalars = {f"bbox/{name}": value for name, value in self.scores.items()}
         self.trainer.storage.put_scalars(**scalars, smoothing_hint=False)
         if self.keep_best and self.scores.get("AP", self._best) > self._best:

@@ -118,9 +118,11 @@ def build_untrained(cfg: DictConfig) -> DomeDETR:
 
 def adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
     """A checkpoint sees images as it does in `Predictor`, unless the command line says otherwise."""
-    if not any(override.startswith(("dataset.crop_size=", "dataset.input_size=")) for override in overrides):
-        cfg.dataloader.preprocessing.update(asdict(checkpoint.preprocessing))
-        _prevail(cfg, overrides, ("dataloader.preprocessing.",))
+    given, settings = {override.partition("=")[0] for override in overrides}, asdict(checkpoint.preprocessing)
+    resized = not given.isdisjoint(("dataset.crop_size", "dataset.input_size"))
+    for key in ("bands", "levels") if resized else settings:
+        if given.isdisjoint((f"dataset.{key}", f"dataloader.preprocessing.{key}")):
+            cfg.dataloader.preprocessing[key] = settings[key]
     logger.info(f"Images are prepared with {instantiate(cfg.dataloader.preprocessing)}")
 
 

@@ -18,12 +18,16 @@ from torch import nn
 
 from ..checkpoint import Checkpoint, describe, read_checkpoint
 from ..data.classes import Classes
+from ..data.pictures import write_picture
+from ..data.registration import get_records
 from ..errors import UserError
 from ..modeling import DomeDETR
 from ..precision import choose_dtype
 from ..runtime import choose_device, keep_freed_memory
+from ..visualization.curves import draw_curves
 from .ema import MovingAverage
 from .evaluation import SplitEvaluation
+from .fitting import adopt_query_budget, fit_levels, fit_query_budget
 from .hooks import Evaluation, Saver
 from .preparation import (
     adopt_preprocessing,
@@ -51,11 +55,12 @@ def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]
     require_eval_split(cfg)
     checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
     cfg.model.denoiser = None
+    adopt_query_budget(cfg, checkpoint, overrides)
     model = build_model(cfg, checkpoint.classes, checkpoint, overrides).to(device).eval()
     adopt_preprocessing(cfg, checkpoint, overrides)
     if cfg.train.get("compile"):
         model.compile()
-    return SplitEvaluation(cfg, model, checkpoint.classes)()
+    return SplitEvaluation(cfg, model, checkpoint.classes)(is_last=True)
 
 
 def train(cfg: DictConfig, overrides: Sequence[str] = (), resume: bool = False) -> dict[str, float]:
@@ -79,6 +84,8 @@ def _train(
     cfg: DictConfig, overrides: Sequence[str], resume: bool, folder: RunFolder, device: torch.device
 ) -> dict[str, float]:
     classes = classes_of(cfg.dataset.train)
+    records = get_records(cfg.dataset.train)
+    fit_levels(cfg, records)
     loader = instantiate(cfg.dataloader.train)
     resolve_length(cfg, len(loader.dataset))
     if loader.batch_size % cfg.train.accumulation_steps:
@@ -90,6 +97,10 @@ def _train(
         cfg.train.seed = state["seed"]
     elif cfg.train.seed < 0:
         cfg.train.seed = comm.all_gather(secrets.randbelow(2**31))[0]
+    if start and state:
+        adopt_query_budget(cfg, start, overrides)
+    else:
+        fit_query_budget(cfg, records, overrides)
     seed_all_rng(cfg.train.seed)
     model = _for_training(build_model(cfg, classes, start, overrides), device, cfg.train.freeze_batch_norm)
     average = MovingAverage(model, **cfg.train.ema)
@@ -139,6 +150,8 @@ def _train(
             f"Training {size:.1f} M parameters for {cfg.train.max_iter} steps on {comm.get_world_size()} x {device}"
         )
         trainer.train(first_iter, cfg.train.max_iter)
+    if cfg.train.get("pictures") and comm.is_main_process():
+        write_picture(draw_curves(folder.path / "metrics.json"), folder.path / "curves.png")
     return evaluation.scores if evaluation else {}
 
 

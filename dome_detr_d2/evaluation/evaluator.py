@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,17 @@ from ..files import write_json
 from .protocols import get_protocol
 from .queries import query_statistics
 from .results import write_coco_results, write_visdrone_results
-from .scoring import in_scoring_order, score
+from .scoring import Scores, in_scoring_order, score
 from .tables import Detections
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Outcome:
+    detections: Detections
+    scores: Scores
+    counts: np.ndarray  # (images, 3): queries, active windows and objects. Empty for another detector's outputs.
 
 
 class TinyObjectEvaluator(DatasetEvaluator):
@@ -29,6 +36,9 @@ class TinyObjectEvaluator(DatasetEvaluator):
     Args:
         protocol: a key of PROTOCOLS.
         output_dir: where to write the detections and the scores, if anywhere.
+
+    Attributes:
+        outcome: on the main rank, that of the last `evaluate`.
     """
 
     def __init__(self, *, dataset_name: str, protocol: str = "aitod", output_dir: str | None = None) -> None:
@@ -41,6 +51,7 @@ class TinyObjectEvaluator(DatasetEvaluator):
         self.reset()
 
     def reset(self) -> None:
+        self.outcome: Outcome | None = None
         self._detections: dict[int, Detections] = {}
         self._counts: dict[int, tuple[int, int]] = {}
 
@@ -61,9 +72,13 @@ class TinyObjectEvaluator(DatasetEvaluator):
         if self.output_dir is not None:
             self._write_detections(by_image, Path(self.output_dir))
 
-        scores = score(self.records, Detections.join(by_image), self.classes.names, self.protocol)
+        detections = Detections.join(by_image)
+        scores = score(self.records, detections, self.classes.names, self.protocol)
         logger.info(f"{self.dataset_name}, {len(self.records)} images. {scores}\n")
-        spent = self._query_statistics({image: own for _, counts in shares for image, own in counts.items()})
+        counts = sorted(pair for _, counts in shares for pair in counts.items())
+        rows = [(*own, len(self.records[image].get("annotations", []))) for image, own in counts]
+        self.outcome = Outcome(detections, scores, np.array(rows))
+        spent = self._query_statistics(self.outcome.counts) if rows else {}
         if self.output_dir is not None:
             write_json(asdict(scores) | {"queries": spent}, Path(self.output_dir) / "scores.json")
 
@@ -71,11 +86,8 @@ class TinyObjectEvaluator(DatasetEvaluator):
         percent = {name: 100 * value for name, value in fractions.items() if not math.isnan(value)}
         return {"bbox": percent | {name: 100 * value if name == "QAR" else value for name, value in spent.items()}}
 
-    def _query_statistics(self, counts: dict[int, tuple[int, int]]) -> dict[str, float]:
-        if not counts:
-            return {}  # Another detector's outputs.
-        rows = [(*counts[image], len(self.records[image].get("annotations", []))) for image in sorted(counts)]
-        spent = query_statistics(*np.array(rows).T)
+    def _query_statistics(self, counts: np.ndarray) -> dict[str, float]:
+        spent = query_statistics(*counts.T)
         logger.info(
             "An image has {queries_mean:.1f} ± {queries_std:.1f} queries and {windows_mean:.1f} ± {windows_std:.1f} "
             "active windows. Query Ample Rate: {QAR:.1%}".format(**spent)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..data import visdrone
-from ..data.classes import VISDRONE_CLASSES, Classes
-from ..data.coco import Record, Split, id_key, parse_coco
+from ..data.classes import VISDRONE_CLASSES, CategoryId, Classes
+from ..data.formats import visdrone
+from ..data.formats.coco import category_id, id_key, parse_coco
 from ..data.images import IMAGE_SUFFIXES, read_size
+from ..data.records import Record, Split
 from ..errors import UserError
 from ..files import read_json, shared_ending
 from .scoring import in_scoring_order
@@ -99,8 +100,10 @@ def _read_coco_results(path: Path, truth: Split) -> Detections:
     return Detections(rows[:, 0].astype(int), rows[:, 1].astype(int), rows[:, 2:6], rows[:, 6])
 
 
-def _class_by_id(classes: Classes) -> dict[int, int]:
-    unscored = {visdrone.IGNORED_REGION: -1, visdrone.OTHERS: -1} if classes == VISDRONE_CLASSES else {}
+def _class_by_id(classes: Classes) -> dict[CategoryId, int]:
+    unscored: dict[CategoryId, int] = (
+        {visdrone.IGNORED_REGION: -1, visdrone.OTHERS: -1} if classes == VISDRONE_CLASSES else {}
+    )
     return unscored | {category: i for i, category in enumerate(classes.ids)}
 
 
@@ -115,7 +118,7 @@ class _ClassFinder:
     def of(self, entry: dict[str, Any], source: Path) -> int:
         name = entry.get("category_name")
         if name is None:
-            if (category := int(entry["category_id"])) not in self.by_id:
+            if (category := category_id(entry["category_id"])) not in self.by_id:
                 raise UserError(
                     f"{source} has the category_id {category}, but the truth's are {list(self.classes.ids)}."
                 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from tabulate import tabulate
 
-from ..data.coco import Record
+from ..data.records import Record
 from ..errors import UserError
 from .coco_core import CocoCore, Curves
 from .lrp import LRP_METRICS, optimal_lrp
@@ -46,7 +46,7 @@ def score(records: Sequence[Record], detections: Detections, class_names: Sequen
     """`detections.images` index `records`, which are `in_scoring_order`. A class of -1 is one that is not scored."""
     truth, num_classes = Truth.from_records(records), len(class_names)
     if protocol.regions is not None:
-        truth, detections = _without_regions(records, truth, detections, protocol)
+        truth, detections = without_regions(records, truth, detections, protocol)
 
     if protocol.matching == "toolkit":
         return _summarise(
@@ -65,7 +65,7 @@ def score(records: Sequence[Record], detections: Detections, class_names: Sequen
     return scores
 
 
-def _without_regions(
+def without_regions(
     records: Sequence[Record], truth: Truth, detections: Detections, protocol: Protocol
 ) -> tuple[Truth, Detections]:
     keep_truth, kept = [], []

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from detectron2.structures import Instances
 
-from ..data.coco import Record
 from ..data.mapper import box_array
+from ..data.records import Record
 
 
 @dataclass

@@ -1,73 +1,145 @@
 """A network together with its preprocessing. Evaluation and prediction both go through this."""
 
+import logging
+import math
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
+from detectron2.utils.logger import log_first_n
 
-from ..data.preprocessing import Input, Preprocessing
+from ..data.images import Pixels
+from ..data.preprocessing import Preprocessing
 from .joining import Sightings, join_tiles
 from .network import Network
 from .tiling import Tiling
 
+# A tile is crowded if this share of its query budget has become detections of at least this score.
+_CROWDED_SHARE, _CONFIDENT = 0.5, 0.3
+_MOST_DIVISIONS = 2
 
-@dataclass
+
+@dataclass(slots=True)
 class _Result:
     sightings: Sightings
     num_queries: int
     num_windows: int
 
 
+_NOTHING = _Result(Sightings(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64)), 0, 0)
+
+
+@dataclass
+class _Job:
+    """One image on its way through the batches."""
+
+    tiling: Tiling
+    results: dict[int, _Result] = field(default_factory=dict)
+
+    def is_done(self) -> bool:
+        return len(self.results) == len(self.tiling.tiles)
+
+    def joined(self) -> _Result:
+        results = [self.results[i] for i in range(len(self.results))]
+        return _Result(
+            join_tiles([result.sightings for result in results], self.tiling),
+            sum(result.num_queries for result in results),
+            sum(result.num_windows for result in results),
+        )
+
+
+@dataclass(slots=True)
+class _Tile:
+    job: _Job
+    index: int
+    source: np.ndarray  # Masked where the image has no data.
+    pixels: np.ndarray  # The network's input.
+    covered: tuple[int, int]
+
+
 class Detector:
+    """
+    Attributes:
+        on_progress: is told, batch by batch, the share of an image that has been done since its last call.
+    """
+
     def __init__(self, network: Network, preprocessing: Preprocessing) -> None:
         self.network = network
         self.preprocessing = preprocessing
+        self.on_progress: Callable[[float], object] = lambda share: None
 
-    def __call__(self, images: Iterable[np.ndarray]) -> Iterator[dict[str, Any]]:
+    def __call__(self, images: Iterable[Pixels]) -> Iterator[dict[str, Any]]:
         """For each RGB image of any size: `instances` on the CPU, and the model's counts summed over the tiles.
 
-        Tiles of several images share a batch, so a few images are taken before the first result comes.
+        Tiles of several images share a batch, so a few images may be taken before the first result comes.
         """
-        tilings: deque[Tiling] = deque()
-
-        def tiles() -> Iterator[np.ndarray]:
-            for image in images:
-                tilings.append(tiling := self.tiling(image))
-                yield from (image[y0:y1, x0:x1] for x0, y0, x1, y1 in tiling.tiles)
-
-        results = self._run(tiles())
-        for first in results:
-            tiling = tilings.popleft()
-            whole = _join([first, *islice(results, len(tiling.tiles) - 1)], tiling)
-            instances = whole.sightings.to_instances(tiling.image_size)
+        side, overlap = self.preprocessing.tile, self.preprocessing.overlap
+        for job in self._work_through(((image, Tiling.of(image.shape, side, overlap)) for image in images), 0):
+            whole = job.joined()
+            instances = whole.sightings.to_instances(job.tiling.image_size)
             yield {"instances": instances, "num_queries": whole.num_queries, "num_windows": whole.num_windows}
 
-    def tiling(self, image: np.ndarray) -> Tiling:
-        return Tiling.of((image.shape[0], image.shape[1]), self.preprocessing.tile, self.preprocessing.overlap)
+    def _work_through(self, images: Iterable[tuple[Pixels, Tiling]], divisions: int) -> Iterator[_Job]:
+        jobs: deque[_Job] = deque()
 
-    def _run(self, tiles: Iterable[np.ndarray]) -> Iterator[_Result]:
-        for batch in self._batches(map(self.preprocessing, tiles)):
-            pixels, covered = map(np.stack, zip(*batch, strict=True))
-            scales = np.tile(covered / pixels.shape[1:3], 2)[:, ::-1].astype(np.float32)
-            found = (column.numpy() for column in self.network(pixels))
-            for boxes, scores, classes, queries, windows, scale in zip(*found, scales, strict=True):
-                real = (scores > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-                yield _Result(Sightings(boxes * scale, scores, classes)[real], int(queries), int(windows))
+        def finish(job: _Job, index: int, result: _Result) -> None:
+            job.results[index] = result
+            if divisions == 0:
+                self.on_progress(1 / len(job.tiling.tiles))
 
-    def _batches(self, inputs: Iterable[Input]) -> Iterator[tuple[Input, ...]]:
+        def tiles() -> Iterator[_Tile]:
+            for image, tiling in images:
+                jobs.append(job := _Job(tiling))
+                for index, source in enumerate(tiling.cut(image)):
+                    if np.ma.isMaskedArray(source) and np.ma.getmaskarray(source)[..., 0].all():
+                        finish(job, index, _NOTHING)
+                    else:
+                        yield _Tile(job, index, source, *self.preprocessing(source))
+
+        for batch in self._batches(tiles()):
+            for tile, result in zip(batch, self._run(batch), strict=True):
+                finish(tile.job, tile.index, self._uncapped(tile, result, divisions))
+            while jobs and jobs[0].is_done():
+                yield jobs.popleft()
+        yield from jobs
+
+    def _batches(self, tiles: Iterable[_Tile]) -> Iterator[list[_Tile]]:
         """Padding would reach a tile's features through the convolutions, so a batch has one size."""
-        for (height, width, _), alike in groupby(inputs, key=lambda item: item[0].shape):
+        for (height, width, _), alike in groupby(tiles, key=lambda tile: tile.pixels.shape):
             size, rest = max(self.network.batch_pixels // (height * width), 1), iter(alike)
-            while batch := tuple(islice(rest, size)):
+            while batch := list(islice(rest, size)):
                 yield batch
 
+    def _run(self, batch: list[_Tile]) -> Iterator[_Result]:
+        pixels = np.stack([tile.pixels for tile in batch])
+        boxes, scores, classes, queries, windows = (column.numpy() for column in self.network(pixels))
+        scales = np.tile(np.array([tile.covered for tile in batch]) / pixels.shape[1:3], 2)[:, None, ::-1]
+        boxes = boxes * scales.astype(np.float32)
+        real = (scores > 0) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
+        for i, tile in enumerate(batch):
+            found = Sightings(boxes[i], scores[i], classes[i])[real[i]]
+            if np.ma.isMaskedArray(tile.source):
+                x, y = ((found.boxes[:, :2] + found.boxes[:, 2:]) / 2).astype(int).T
+                missing = np.ma.getmaskarray(tile.source)[..., 0]
+                found = found[~missing[y.clip(max=len(missing) - 1), x.clip(max=missing.shape[1] - 1)]]
+            yield _Result(found, int(queries[i]), int(windows[i]))
 
-def _join(results: list[_Result], tiling: Tiling) -> _Result:
-    return _Result(
-        join_tiles([result.sightings for result in results], tiling),
-        sum(result.num_queries for result in results),
-        sum(result.num_windows for result in results),
-    )
+    def _uncapped(self, tile: _Tile, result: _Result, divisions: int) -> _Result:
+        """A crowded tile is run again in four parts, each with a query budget of its own."""
+        if np.count_nonzero(result.sightings.scores >= _CONFIDENT) < _CROWDED_SHARE * self.network.query_budget:
+            return result
+        # The benchmarks' images must score as they do for the authors.
+        as_in_a_benchmark = self.preprocessing.stretch and len(tile.job.tiling.tiles) == 1
+        if as_in_a_benchmark or divisions == _MOST_DIVISIONS:
+            message = (
+                f"Part of an image has nearly as many detections as the model's {self.network.query_budget} queries, "
+                "so some objects may be missed. A smaller tile size gives them more."
+            )
+            log_first_n(logging.WARNING, message, name=__name__)
+            return result
+        overlap = self.preprocessing.overlap
+        parts = Tiling.of(tile.source.shape, math.floor(max(tile.source.shape) / (2 - overlap)) + 1, overlap)
+        return next(self._work_through([(tile.source, parts)], divisions + 1)).joined()

@@ -13,11 +13,11 @@ from .tiling import Tiling
 
 @torch.no_grad()
 def explain(network: TorchNetwork, preprocessing: Preprocessing, image: np.ndarray) -> Explanation:
-    tiling = Tiling.of((image.shape[0], image.shape[1]), preprocessing.tile, preprocessing.overlap)
+    tiling = Tiling.of(image.shape, preprocessing.tile, preprocessing.overlap)
     density, active = np.zeros(tiling.image_size, np.float32), np.zeros(tiling.image_size, bool)
     kept, dropped = [], []
-    for tile, core in zip(tiling.tiles, tiling.cores, strict=True):
-        pixels, size = preprocessing(image[tile[1] : tile[3], tile[0] : tile[2]])
+    for tile, core, source in zip(tiling.tiles, tiling.cores, tiling.cut(image), strict=True):
+        pixels, size = preprocessing(source)
         outputs = network.model.network(network.to_device(np.stack([pixels])))
         pyramid = outputs.pyramid
         if pyramid.density is not None and (windows := pyramid.windows) is not None:

@@ -15,6 +15,7 @@ BATCH_PIXELS = {"cpu": 640**2, "cuda": 8 * 800**2}
 
 class Network(Protocol):
     batch_pixels: int
+    query_budget: int  # The most queries, and so detections, that a tile can have.
 
     def __call__(self, tiles: np.ndarray) -> Found:
         """The detections, on the CPU, in RGB tiles (B, height, width, 3) in uint8."""
@@ -27,6 +28,7 @@ class TorchNetwork:
         self.model = model
         self.dtype = dtype
         self.batch_pixels = BATCH_PIXELS[model.device.type]
+        self.query_budget = model.queries.budget
 
     def __call__(self, tiles: np.ndarray) -> Found:
         images = self.to_device(tiles)

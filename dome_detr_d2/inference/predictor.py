@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import overload
+from typing import Any, overload
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ from detectron2.structures import Instances
 from PIL import Image
 
 from ..checkpoint import read_checkpoint
-from ..data.images import read_image, to_rgb
+from ..data.images import Pixels, open_image, to_rgb, whole
 from ..errors import UserError
 from ..files import PathLike
 from ..modeling.structures import Explanation
@@ -34,6 +34,7 @@ class Predictor:
         score_threshold: detections that score less are left out.
         device: CUDA if there is one, unless given.
         tile: the side of the tiles in pixels, instead of the checkpoint's. 0 takes every image whole.
+        bands, levels: how multi-band and deep images become RGB, instead of the checkpoint's: see `Rendering`.
         precision: float32; or bfloat16 or float16 for the network's features, which is faster where the device has it.
         compile: runs the network through `torch.compile`. The first images then take minutes.
 
@@ -49,6 +50,8 @@ class Predictor:
         score_threshold: float = 0.3,
         device: str | int | torch.device | None = None,
         tile: int | None = None,
+        bands: Sequence[int] | None = None,
+        levels: Sequence[float] | None = None,
         precision: str = "float32",
         compile: bool = False,
     ) -> None:
@@ -58,7 +61,8 @@ class Predictor:
         if device.type == "cpu":
             keep_freed_memory()
         loaded = read_checkpoint(checkpoint)
-        preprocessing = loaded.preprocessing if tile is None else replace(loaded.preprocessing, tile=tile)
+        changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}
+        preprocessing = replace(loaded.preprocessing, **{key: x for key, x in changes.items() if x is not None})
         self.network = TorchNetwork(fold(loaded.build_model()).to(device), choose_dtype(precision, device))
         if compile:
             self.network.model.compile()
@@ -79,32 +83,33 @@ class Predictor:
         """
         if isinstance(images, list | tuple):
             return list(self.stream(images))
-        return next(self.stream_rgb([_as_rgb(images)]))
+        return next(self.stream_rgb([self._as_rgb(images)]))
 
     def stream(self, images: Iterable[ImageLike]) -> Iterator[Instances]:
         """Each image's detections in turn, with only a few images in memory. The next are read meanwhile."""
         # Only files wait for a thread: the caller may close an image, or fill an array anew, once it has been taken.
-        taken = (image if isinstance(image, str | os.PathLike) else _as_rgb(image) for image in images)
-        return self.stream_rgb(map_ahead(lambda x: x if isinstance(x, np.ndarray) else read_image(x), taken, 2))
+        taken = (image if isinstance(image, str | os.PathLike) else self._as_rgb(image) for image in images)
+        return self.stream_rgb(map_ahead(lambda x: x if isinstance(x, np.ndarray) else self._as_rgb(x), taken, 2))
 
     def explain(self, image: ImageLike) -> Explanation:
         """The density map, the active windows and the queries behind an image's detections."""
-        return explain(self.network, self.detector.preprocessing, _as_rgb(image))
+        return explain(self.network, self.detector.preprocessing, whole(self._as_rgb(image), "The image"))
 
-    def stream_rgb(self, images: Iterable[np.ndarray]) -> Iterator[Instances]:
-        """`stream` for images as `read_image` gives them."""
+    def stream_rgb(self, images: Iterable[Pixels]) -> Iterator[Instances]:
+        """`stream` for images as `open_image` gives them."""
         for output in self.detector(images):
             instances = output["instances"]
             yield instances[: int(np.count_nonzero(instances.scores.numpy() >= self.score_threshold))]
 
-
-def _as_rgb(image: object) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        return read_image(image)
-    if isinstance(image, Image.Image):
-        return to_rgb(image, "The image")
-    if not isinstance(image, np.ndarray):
-        raise UserError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
-        raise UserError(f"An image array must be BGR (height, width, 3) in uint8, not {image.shape} in {image.dtype}.")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    def _as_rgb(self, image: object) -> Pixels:
+        if isinstance(image, str | os.PathLike):
+            return open_image(image, self.detector.preprocessing)
+        if isinstance(image, Image.Image):
+            return to_rgb(image, self.detector.preprocessing)
+        if not isinstance(image, np.ndarray):
+            raise UserError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
+            raise UserError(
+                f"An image array must be BGR (height, width, 3) in uint8, not {image.shape} in {image.dtype}."
+            )
+        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)

@@ -1,9 +1,12 @@
 """Cuts an image into overlapping tiles."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+
+from ..data.images import Pixels
 
 
 @dataclass
@@ -16,8 +19,9 @@ class Tiling:
     cores: np.ndarray  # (tiles, 4)
 
     @classmethod
-    def of(cls, image_size: tuple[int, int], side: int, overlap: float) -> "Tiling":
+    def of(cls, shape: tuple[int, ...], side: int, overlap: float) -> "Tiling":
         """Evenly spaced tiles. With a `side` of 0, or one that holds the image, the image is the one tile."""
+        image_size = (shape[0], shape[1])
         rows, columns = (_spans(length, side or length, overlap) for length in image_size)
         both = np.stack(np.broadcast_arrays(columns[None], rows[:, None]), axis=-1).reshape(-1, 2, 4)
         return cls(image_size, (len(rows), len(columns)), both[:, 0], both[:, 1])
@@ -26,6 +30,12 @@ class Tiling:
     def side(self) -> int:
         """The tiles' longer side."""
         return int(self.tiles[0].max())
+
+    def cut(self, image: Pixels) -> Iterator[np.ndarray]:
+        """The tiles' pixels. A raster is read one row of tiles at a time."""
+        for row in self.tiles.reshape(*self.shape, 4).tolist():
+            strip = image[row[0][1] : row[0][3], :]
+            yield from (strip[:, x0:x1] for x0, _, x1, _ in row)
 
     def neighbours(self) -> np.ndarray:
         """(pairs, 2): each two tiles that are next to each other, diagonally too."""

@@ -1,18 +1,25 @@
-"""Detections on an image: thin lines and a legend, because a label on each box would hide a tiny object."""
+"""Boxes on an image: thin lines and a legend.
+
+Detectron2's `Visualizer` puts a label on each box, which hides a tiny object, and draws each as a Matplotlib artist.
+"""
 
 import colorsys
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 import cv2
 import numpy as np
 from detectron2.structures import Instances
 
-from .legend import Colour, with_legend
+from ..data.images import Pixels
+from .legend import Colour, Entry, with_legend
 
+_LARGEST_OVERVIEW, _LARGEST_JPEG = 5000, 50_000
 _FIRST_COLOURS = [(255, 64, 64), (0, 255, 255), (255, 230, 0), (255, 80, 255), (60, 255, 60), (70, 130, 255)]
 
 
+@cache
 def class_colour(index: int) -> Colour:
     if index < len(_FIRST_COLOURS):
         return _FIRST_COLOURS[index]
@@ -25,13 +32,48 @@ def enlarge(image: np.ndarray, zoom: int) -> np.ndarray:
     return cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
 
 
-def draw_detections(image: np.ndarray, instances: Instances, class_names: Sequence[str], zoom: int = 1) -> np.ndarray:
-    """The image, `zoom` times as large, with the boxes on it and each class's count below it."""
-    picture = enlarge(image, zoom)
-    classes = instances.pred_classes.tolist()
-    corners = (instances.pred_boxes.tensor * zoom).round().long().tolist()
-    for (x0, y0, x1, y1), index in zip(corners[::-1], classes[::-1], strict=True):  # The best end up on top.
-        cv2.rectangle(picture, (x0 - 1, y0 - 1), (x1, y1), class_colour(index))  # Just outside the object's pixels.
+def backdrop(image: Pixels, at_least: int = 1) -> tuple[np.ndarray, float]:
+    """A copy to draw on, and its scale. A small image is enlarged, and a huge one shown as an overview."""
+    longest = max(image.shape[:2])
+    if not isinstance(image, np.ndarray) and longest > _LARGEST_OVERVIEW:
+        step = -(-longest // _LARGEST_OVERVIEW)
+        return image.overview(step), -(-longest // step) / longest
+    if longest > _LARGEST_JPEG:
+        return cv2.resize(
+            image[:, :], None, fx=_LARGEST_JPEG / longest, fy=_LARGEST_JPEG / longest
+        ), _LARGEST_JPEG / longest
+    zoom = -(-at_least // longest)
+    return enlarge(np.asarray(image[:, :]), zoom), zoom
+
+
+def to_corners(boxes: np.ndarray) -> np.ndarray:
+    """From (x, y, w, h)."""
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+def draw_boxes(picture: np.ndarray, corners: np.ndarray, colours: Sequence[Colour]) -> None:
+    """Just outside the objects' pixels, and with the first on top."""
+    whole_pixels = corners.clip(-2, max(picture.shape) + 2).round().astype(int).tolist()
+    for (x0, y0, x1, y1), colour in zip(whole_pixels[::-1], colours[::-1], strict=True):
+        cv2.rectangle(picture, (x0 - 1, y0 - 1), (x1, y1), colour)
+
+
+def draw_classes(
+    picture: np.ndarray, corners: np.ndarray, classes: list[int], names: Sequence[str], caption: str = ""
+) -> np.ndarray:
+    """Draws on `picture`, and gives it with each class's count below it."""
+    draw_boxes(picture, corners, [class_colour(index) for index in classes])
     counts = sorted(Counter(classes).items())
-    entries = [(f"{class_names[index]}: {count}", class_colour(index)) for index, count in counts]
-    return with_legend(picture, entries or [("no detections", None)])
+    entries: list[Entry] = [(f"{names[index]}: {count}", class_colour(index)) for index, count in counts]
+    return with_legend(picture, [*entries, (caption, None)] if caption else entries)
+
+
+def draw_detections(image: Pixels, instances: Instances, class_names: Sequence[str], at_least: int = 1) -> np.ndarray:
+    picture, scale = backdrop(image, at_least)
+    corners, classes = instances.pred_boxes.tensor.numpy() * scale, instances.pred_classes.tolist()
+    return draw_classes(picture, corners, classes, class_names, "" if classes else "no detections")
+
+
+def tallest_legend(width: int, class_names: Sequence[str]) -> int:
+    """The height that `draw_detections` adds at most."""
+    return len(with_legend(np.zeros((0, width, 3), np.uint8), [(f"{name}: 0000", (0, 0, 0)) for name in class_names]))

@@ -13,15 +13,6 @@ from dome_detr_d2.visualization.boxes import class_colour
 from ..helpers import ROOT, logged, read_json
 
 
-@pytest.fixture
-def predict(trained, tmp_path):
-    def run(*arguments, output=tmp_path / "out"):
-        options = ["--output", output, "--threshold", "0.05", "--device", "cpu"]
-        return main(["predict", *map(str, [trained / "model_final.pth", *arguments, *options])])
-
-    return run
-
-
 def test_predict_writes_the_predictors_detections_and_draws_them(predict, trained, scenes, tmp_path):
     image = scenes / "val/00101.png"
     assert predict(image, "--explain") == 0
@@ -83,7 +74,7 @@ def test_the_demo_runs_to_its_pictures(tmp_path, capsys):
 def test_a_mistake_gives_one_line_and_no_traceback(tmp_path):
     command = [sys.executable, ROOT / "train_net.py", "--config-file", "custom/dome_n", "dataset.path=nowhere"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (1, f"error: dataset.path: there is no folder {tmp_path}/nowhere.\n")
+    assert (result.returncode, result.stderr) == (1, f"error: There is no dataset folder {tmp_path}/nowhere.\n")
 
 
 def test_help_does_not_import_torch():

@@ -6,7 +6,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from dome_detr_d2 import UserError
 from dome_detr_d2.data.folder import read_folder
-from dome_detr_d2.data.images import write_picture
+from dome_detr_d2.data.pictures import write_picture
 from dome_detr_d2.data.registration import register_folder
 
 from ..helpers import write_coco
@@ -27,17 +27,17 @@ BOX = {"image_id": 0, "category_id": 1, "bbox": [2, 3, 10, 8]}
 def test_layouts(tmp_path, annotations, images):
     for word in ("train", "valid"):
         write_coco(tmp_path / annotations.format(word), tmp_path / images.format(word))
-    splits = read_folder(tmp_path)
+    splits = read_folder(tmp_path).splits
     assert {name: split.records[0]["file_name"] for name, split in splits.items()} == {
         "train": str(tmp_path / images.format("train") / "a.png"),
-        "val": str(tmp_path / images.format("valid") / "a.png"),
+        "valid": str(tmp_path / images.format("valid") / "a.png"),
     }
 
 
 @pytest.mark.parametrize("listed", ["C:\\work\\A.PNG", "/home/other/images/a.png"])
 def test_another_machines_paths_and_missing_sizes(tmp_path, listed):
     write_coco(tmp_path / "all.json", tmp_path / "images", images=[{"id": "0.0", "file_name": listed}])
-    (record,) = read_folder(tmp_path)["all"].records
+    (record,) = read_folder(tmp_path).splits["all"].records
     assert (record["file_name"], record["height"], record["width"]) == (str(tmp_path / "images/a.png"), 30, 40)
     assert len(record["annotations"]) == 1
 
@@ -46,7 +46,7 @@ def test_another_machines_paths_and_missing_sizes(tmp_path, listed):
 def test_windows_encodings(tmp_path, encoding):
     write_coco(path := tmp_path / "all.json", tmp_path, categories={1: "грузовик"})
     path.write_text(json.dumps(json.loads(path.read_text()), ensure_ascii=False), encoding=encoding)
-    assert read_folder(tmp_path)["all"].classes.names == ("грузовик",)
+    assert read_folder(tmp_path).splits["all"].classes.names == ("грузовик",)
 
 
 def test_what_cannot_be_used_is_counted(tmp_path):
@@ -54,9 +54,9 @@ def test_what_cannot_be_used_is_counted(tmp_path):
     for split in ("train", "val"):
         write_coco(tmp_path / f"{split}.json", tmp_path / split, names=["a.png", "b.png"], annotations=boxes)
     (tmp_path / "train/b.png").unlink()  # The one in val must not stand in.
-    assert read_folder(tmp_path)["train"].problems == {
+    assert read_folder(tmp_path).splits["train"].problems.counts == {
         "boxes of unlisted images, left out": 1,
-        "listed images, such as b.png, that are not in the folder, left out": 1,
+        "listed images that are not in the folder, left out": 1,
         "boxes with less than a pixel inside the image, not trained on": 1,
         "boxes that leave the image, clipped for training": 1,
         "boxes marked iscrowd or ignore, not trained on": 1,
@@ -122,7 +122,7 @@ def test_listed_folders_decide_between_equal_names(tmp_path):
     for folder, name in (path.split("/") for path in listed if not path.startswith("gone")):
         images = [{"id": i, "file_name": path} for i, path in enumerate(listed)]
         write_coco(tmp_path / "train.json", tmp_path / folder, names=[name], images=images)
-    found = {record["image_id"]: record["file_name"] for record in read_folder(tmp_path)["all"].records}
+    found = {record["image_id"]: record["file_name"] for record in read_folder(tmp_path).splits["train"].records}
     assert found == {i: str(tmp_path / listed[i]) for i in (0, 1, 4)}
 
 
@@ -131,7 +131,7 @@ def test_other_files_do_no_harm_but_a_broken_split_is_named(tmp_path):
         write_coco(tmp_path / f"{name}.json", tmp_path / "images")
     (tmp_path / "notes.json").touch()
     write_picture(np.zeros((50, 40, 3), np.uint8), tmp_path / "found/a.png")
-    assert read_folder(tmp_path)["val"].records[0]["file_name"] == str(tmp_path / "images/a.png")
+    assert read_folder(tmp_path).splits["val"].records[0]["file_name"] == str(tmp_path / "images/a.png")
 
     (tmp_path / "val.json").write_text('{"images": [], "annotations": []}')
     with pytest.raises(UserError, match=r"val\.json is not a COCO"):

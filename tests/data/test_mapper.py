@@ -68,7 +68,7 @@ def test_the_density_target_is_a_sum_of_cut_off_gaussians():
 def test_batches_do_not_depend_on_workers_or_on_where_a_run_starts(scenes):
     def images(start, num_workers, seed=1):
         loader = TrainLoader(
-            dataset=read_folder(scenes)["train"].records,
+            dataset=read_folder(scenes).splits["train"].records,
             mapper=TrainingMapper(augmentations=[ObjectCrop(size=32, around_objects=0.5), T.RandomFlip()]),
             total_batch_size=5,
             num_workers=num_workers,

@@ -10,6 +10,7 @@ import torch
 from dome_detr_d2.cli import main
 from dome_detr_d2.engine.evaluation import SplitEvaluation
 from dome_detr_d2.engine.run_folder import RunFolder
+from dome_detr_d2.files import partial_path
 
 from ..helpers import ROOT, load, logged, train_arguments, train_command
 
@@ -82,7 +83,7 @@ def test_a_new_run_leaves_an_earlier_one_alone(scenes, undisturbed, capsys):
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(scenes, undisturbed, tmp_path, capsys):
     shutil.copytree(undisturbed, tmp_path, dirs_exist_ok=True)
-    (tmp_path / ".model_final.pth.partial").symlink_to("/dev/full")
+    partial_path(tmp_path / "model_final.pth").symlink_to("/dev/full")
     assert main(train_arguments(scenes, tmp_path, "train.max_iter=25", flags=["--resume"])) == 1
     assert "model_final.pth: No space left on device" in capsys.readouterr().err
     assert_same_run(tmp_path, undisturbed)

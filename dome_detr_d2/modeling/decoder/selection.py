@@ -34,6 +34,10 @@ class QuerySelector(nn.Module):
         self.box_head = MLP(width, width, width, 4, start_at_zero=True)
         init_xavier(self.embed)
 
+    @property
+    def budget(self) -> int:
+        return self.num_queries if self.paqi is None else self.paqi.max_queries
+
     def forward(self, pyramid: Pyramid) -> Proposals:
         tokens, anchors = self._candidates(pyramid)
         content = self.embed(tokens)
@@ -61,7 +65,6 @@ class QuerySelector(nn.Module):
         levels = [to_tokens(level) for level in pyramid.levels]
         shapes = tuple((level.shape[2], level.shape[3]) for level in pyramid.levels)
         anchors = make_anchors(shapes, pyramid.image_size, self.anchor_size, self.border, levels[0].device)
-        wanted = self.num_queries if self.paqi is None else self.paqi.max_queries
 
         # Only the chosen few need gradients, so all are ranked without, and those are embedded again.
         with torch.no_grad():
@@ -69,5 +72,5 @@ class QuerySelector(nn.Module):
             scores = torch.cat([in_float32(self.class_head, self.embed(x)).amax(-1) for x in levels], dim=1)
         # Autocast would otherwise reuse the weights that it has just cast without gradients.
         torch.clear_autocast_cache()
-        index = scores.masked_fill(~anchors.eligible, -torch.inf).topk(min(wanted, anchors.num_eligible)).indices
+        index = scores.masked_fill(~anchors.eligible, -torch.inf).topk(min(self.budget, anchors.num_eligible)).indices
         return take_across(levels, index), anchors.boxes[index]

@@ -1,0 +1,65 @@
+"""`dome-detr inspect`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from ..data.folder import Dataset, read_folder
+from ..data.pictures import check_replaceable, write_picture
+from ..data.records import Split
+from ..errors import UserError
+from ..files import write_json
+
+
+def run(args: Namespace) -> None:
+    dataset = read_folder(args.dataset.expanduser().absolute())
+    splits = {name: _describe(split) for name, split in dataset.splits.items()}
+
+    rows = [["images", *(split["images"] for split in splits.values())]]
+    rows += [["boxes", *(split["boxes"] for split in splits.values())]]
+    for name in dataset.classes.names:
+        rows.append([f"- {name}", *(split["classes"].get(name, 0) for split in splits.values())])
+    print(tabulate(rows, [f"{dataset.format} labels", *splits]), end="\n\n")
+    problems = [f"{name}: {line}" for name, split in dataset.splits.items() for line in split.problems.lines()]
+    print("\n".join(problems) or "No problems.")
+
+    if args.json:
+        ids = dict(zip(dataset.classes.names, dataset.classes.ids, strict=True))
+        write_json({"format": dataset.format, "category_ids": ids, "splits": splits}, args.json)
+    if args.output:
+        for name, picture in _pictures(dataset):
+            check_replaceable(args.output / name)
+            write_picture(picture, args.output / name)
+        print(f"\nPictures: {args.output}")
+
+
+def _describe(split: Split) -> dict[str, Any]:
+    counts, problems = split.class_counts(), split.problems
+    return {
+        "images": len(split.records),
+        "boxes": counts.total(),
+        "classes": {split.classes.names[k]: count for k, count in sorted(counts.items())},
+        "problems": [
+            {"reason": reason, "count": count, "first": problems.examples[reason]}
+            for reason, count in problems.counts.items()
+        ],
+    }
+
+
+def _pictures(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:
+    from ..visualization import dataset as draw  # Matplotlib takes a while to import.
+
+    yield "object_sizes.png", draw.object_sizes(dataset.splits)
+    yield "objects_per_image.png", draw.objects_per_image(dataset.splits)
+    yield "class_balance.png", draw.class_balance(dataset.splits, dataset.classes.names)
+    for name, split in dataset.splits.items():
+        for i, record in enumerate(draw.choose_samples(split.records), start=1):
+            try:
+                yield f"{name}_{i}.jpg", draw.draw_labels(record, split.classes.names, Path(record["file_name"]).name)
+            except UserError as error:
+                print(f"error: {error}", file=sys.stderr)

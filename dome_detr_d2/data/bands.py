@@ -1,0 +1,62 @@
+"""From any bands and depth to the 8-bit RGB that the network sees."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import UserError
+
+_CLIPPED_SHARE = 1e-4  # At each end. The usual 2% would flatten tiny bright objects, which cover less than that.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendering:
+    """
+    Attributes:
+        bands: the three bands, counted from 1, that become red, green and blue, or one for grey. None takes those that
+            the file marks as such, or else its first three, or else its first.
+        levels: the values that become 0 and 255 in an image of more than 8 bits. None takes each image's own.
+    """
+
+    bands: Sequence[int] | None = None
+    levels: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        bands, levels = self.bands, self.levels
+        if bands is not None:
+            if not _holds(bands, int, (1, 3)) or min(bands) < 1:
+                raise UserError(f"The bands must be one or three numbers from 1, such as [3,2,1]; got {bands}.")
+            object.__setattr__(self, "bands", list(bands))  # Plain data, for the checkpoint.
+        if levels is not None:
+            if not _holds(levels, (int, float), (2,)) or not -np.inf < levels[0] < levels[1] < np.inf:
+                raise UserError(f"The levels must be a low and a high value, such as [0,4095]; got {levels}.")
+            object.__setattr__(self, "levels", list(map(float, levels)))
+
+    def choose_bands(self, count: int, name: object, marked: Sequence[int] | None = None) -> list[int]:
+        """Three of an image's `count` bands, counted from 1."""
+        bands = list(self.bands or marked or ([1, 2, 3] if count >= 3 else [1]))
+        if max(bands) > count:
+            raise UserError(f"{name} has {count} bands, but the model reads the bands {bands}. Choose others.")
+        return bands * (3 // len(bands))
+
+
+AS_IT_IS = Rendering()
+
+
+def _holds(values: object, kinds: type | tuple[type, ...], lengths: tuple[int, ...]) -> bool:
+    return isinstance(values, Sequence) and len(values) in lengths and all(isinstance(x, kinds) for x in values)
+
+
+def measure_levels(samples: Iterable[np.ndarray]) -> list[float]:
+    values = np.concatenate([sample.ravel() for sample in samples]).astype(float)
+    values = values[np.isfinite(values)]
+    low, high = np.quantile(values, [_CLIPPED_SHARE, 1 - _CLIPPED_SHARE]).tolist() if len(values) else (0.0, 0.0)
+    return [low, high if high > low else low + 1]
+
+
+def to_8_bits(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    if values.dtype == np.uint16 and values.size > 2**16:  # A table needs no copy in floating point.
+        return to_8_bits(np.arange(2**16), levels)[values]
+    scaled = (values.clip(levels[0], levels[1]) - levels[0]) * (255 / (levels[1] - levels[0]))
+    return np.nan_to_num(scaled, copy=False).round().astype(np.uint8)

@@ -1,0 +1,48 @@
+"""Rows of a text label file, however an editor or a spreadsheet saved it."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...errors import UserError
+from ...files import read_text
+
+_FEWEST_NUMBERS = 4  # Every format's row has a box.
+
+
+class Row(NamedTuple):
+    path: Path
+    number: int
+    line: str
+    fields: list[str]
+
+    def error(self, what: str) -> UserError:
+        return UserError(f"{self.path}, line {self.number}: {what}: {self.line[:80]!r}")
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    """Without empty rows, comments, and the titles and headings above the first row."""
+    started = False
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        # One separator a line, so that a decimal comma fails instead of making two numbers.
+        separator = ";" if ";" in line else "," if "," in line else None
+        fields = [field.strip(" \t\"'") for field in line.strip(" \t").rstrip(",; \t").split(separator)]
+        if any(fields) and not fields[0].startswith("#") and (started or not _is_heading(line)):
+            started = True
+            yield Row(path, number, line, fields)
+
+
+def numbers(fields: Sequence[str]) -> list[float]:
+    """The fields as finite numbers, or none if one is anything else."""
+    try:
+        values = list(map(float, fields))
+    except ValueError:
+        return []
+    return values if math.isfinite(sum(map(abs, values))) else []
+
+
+def _is_heading(line: str) -> bool:
+    words = re.split(r"[\s,;|\"']+", line)
+    return any(map(str.isalpha, line)) and sum(len(numbers([word])) for word in words) < _FEWEST_NUMBERS

@@ -1,0 +1,58 @@
+"""What every reader gives: Detectron2's dataset dicts, their classes, and an account of what was wrong."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from detectron2.structures import BoxMode
+
+from .classes import Classes
+
+Record = dict[str, Any]  # One image, as a Detectron2 dataset dict.
+
+
+def make_annotation(box: Sequence[float], category: object, **more: object) -> dict[str, Any]:
+    """`box` is (x, y, w, h) in pixels."""
+    return {"bbox": box, "bbox_mode": BoxMode.XYWH_ABS, "category_id": category, **more}
+
+
+def enclosing_box(xs: Sequence[float], ys: Sequence[float]) -> list[float]:
+    left, top = min(xs), min(ys)
+    return [left, top, max(xs) - left, max(ys) - top]
+
+
+@dataclass
+class Problems:
+    """Counts what was left out or repaired, by reason, with the first case of each."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)
+
+    def note(self, reason: str, example: object, count: int = 1) -> None:
+        if count:
+            self.counts[reason] += count
+            self.examples.setdefault(reason, str(example))
+
+    def lines(self) -> list[str]:
+        return [f"{count} {reason} (first: {self.examples[reason]})" for reason, count in self.counts.items()]
+
+
+@dataclass
+class Split:
+    """One annotation file, or the label files of one part of a dataset."""
+
+    records: list[Record]
+    classes: Classes
+    problems: Problems = field(default_factory=Problems)
+
+    def class_counts(self) -> Counter[int]:
+        return Counter(annotation["category_id"] for record in self.records for annotation in record["annotations"])
+
+    def renumber(self, classes: Classes) -> None:
+        """Makes every `category_id` an index into `classes`, which must name all the classes in use."""
+        index = self.classes.find_in(classes)
+        for record in self.records:
+            for annotation in record["annotations"]:
+                annotation["category_id"] = index[annotation["category_id"]]
+        self.classes = classes
