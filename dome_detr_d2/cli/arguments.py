@@ -11,11 +11,8 @@ def make_parser() -> ArgumentParser:
         ("demo", "Train a small model on built-in scenes, evaluate it and draw pictures.", _demo),
         ("train", "Train or evaluate a config. This is train_net.py.", _train),
         ("inspect", "Count a labelled folder's images, boxes and problems, and plot them.", _inspect),
-        (
-            "predict",
-            "Detect objects in images, GeoTIFFs and videos. Writes JSON, maps and pictures.",
-            _predict,
-        ),
+        ("predict", "Detect objects in images, GeoTIFFs and videos. Writes JSON, maps and pictures.", _predict),
+        ("export", "Write a checkpoint as one ONNX file, from pixels to scored boxes.", _export),
         ("score", "Score any detector's saved results.", _score),
         ("flops", "Print a config's parameters and GFLOPs.", _flops),
     ]:
@@ -58,7 +55,7 @@ def _inspect(parser: ArgumentParser) -> None:
 
 
 def _predict(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="one of ours, or one that the authors released")
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="one of ours, one of the authors', or an export")
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images, videos, and folders of them")
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--threshold", type=float, default=0.3, metavar="T", help="the lowest score kept (default 0.3)")
@@ -69,6 +66,17 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: CUDA if there is one)")
     parser.add_argument("--precision", default="float32", help="float32 (the default), bfloat16 or float16")
     parser.add_argument("--compile", action="store_true", help="use torch.compile, which takes minutes to start")
+    parser.add_argument("--runtime", help="for an export: openvino (the default, if installed) or onnxruntime")
+
+
+def _export(parser: ArgumentParser) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="one of ours, or one of the authors'")
+    parser.add_argument("--output", required=True, type=Path, metavar="FILE.onnx")
+    parser.add_argument(
+        "--size", type=int, nargs="+", metavar="PX", help="the input's side, or height and width (default: as trained)"
+    )
+    parser.add_argument("--static", action="store_true", help="fixed shapes and a batch of one, as for TensorRT")
+    parser.add_argument("--int8", type=Path, metavar="DATASET", help="quantise, with this labelled folder's images")
 
 
 def _score(parser: ArgumentParser) -> None:

@@ -20,6 +20,7 @@ from ..evaluation.geojson import write_geojson
 from ..evaluation.results import write_coco_results
 from ..evaluation.tables import Detections
 from ..inference import Predictor
+from ..inference.exported import is_export
 from ..threads import map_ahead
 from ..visualization import draw_detections, draw_explanation, tallest_legend
 from .inputs import Input, find_inputs
@@ -27,6 +28,7 @@ from .inputs import Input, find_inputs
 Entry = tuple[dict[str, Any], Detections]  # An image's or a frame's fields in detections.json, and its detections.
 Tag = TypeVar("Tag")
 
+_OPTIONS = ("device", "tile", "bands", "levels", "precision", "compile", "runtime")
 _AHEAD = 2
 _ESTIMATE_ERROR = 0.1  # Of a video's stated length.
 
@@ -34,8 +36,9 @@ _ESTIMATE_ERROR = 0.1  # Of a video's stated length.
 def run(args: Namespace) -> int:
     """The status is 1 if a file could not be read. The others are still done."""
     inputs = find_inputs(args.inputs, args.output)
-    options = {key: vars(args)[key] for key in ("device", "tile", "bands", "levels", "precision", "compile")}
-    predictor = Predictor(args.checkpoint, score_threshold=args.threshold, **options)
+    if args.explain and is_export(args.checkpoint):
+        raise UserError("--explain needs a checkpoint: an export gives only detections.")
+    predictor = Predictor(args.checkpoint, score_threshold=args.threshold, **{key: vars(args)[key] for key in _OPTIONS})
     results = args.output / "detections.json"
     with _progress_bar(len(inputs)) as bar:
         work = _Work(predictor, bar, args.explain)

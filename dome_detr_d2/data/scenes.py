@@ -96,11 +96,12 @@ def _ground(rng: Random, height: int, width: int) -> np.ndarray:
     return ground + np.asarray(texture)[..., None]
 
 
-def make_scene(seed: int, height: int = 320, width: int = 320) -> Sample:
-    """One scene in ten is empty. The others have up to about a hundred objects for each 320 x 320 px, in groups."""
+def make_scene(seed: int, height: int = 320, width: int = 320, count: int | None = None) -> Sample:
+    """Up to `count` objects, in groups. By default one scene in ten has none, and the others 1-110 for each 320² px."""
     rng = np.random.default_rng(seed)
     image = _ground(rng, height, width)
-    count = 0 if rng.random() < 0.1 else int((1 + 110 * rng.random() ** 2) * height * width / 320**2) + 1
+    if count is None:
+        count = 0 if rng.random() < 0.1 else int((1 + 110 * rng.random() ** 2) * height * width / 320**2) + 1
     group_centres = rng.uniform(0, (width, height), (count // 14 + 1, 2))
     taken = np.zeros((height, width), bool)
     boxes, classes = [], []

@@ -141,5 +141,6 @@ class Detector:
             log_first_n(logging.WARNING, message, name=__name__)
             return result
         overlap = self.preprocessing.overlap
-        parts = Tiling.of(tile.source.shape, math.floor(max(tile.source.shape) / (2 - overlap)) + 1, overlap)
+        sides = [math.floor(side / (2 - overlap)) + 1 for side in tile.source.shape[:2]]
+        parts = Tiling.of(tile.source.shape, sides, overlap)
         return next(self._work_through([(tile.source, parts)], divisions + 1)).joined()

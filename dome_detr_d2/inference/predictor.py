@@ -11,7 +11,7 @@ import torch
 from detectron2.structures import Instances
 from PIL import Image
 
-from ..checkpoint import read_checkpoint
+from ..checkpoint import Checkpoint, read_checkpoint
 from ..data.images import Pixels, open_image, to_rgb, whole
 from ..errors import UserError
 from ..files import PathLike
@@ -21,14 +21,15 @@ from ..runtime import choose_device, keep_freed_memory
 from ..threads import map_ahead
 from .detector import Detector
 from .explanation import explain
+from .exported import ExportedNetwork, is_export
 from .folding import fold
-from .network import TorchNetwork
+from .network import Network, TorchNetwork
 
 ImageLike = PathLike | Image.Image | np.ndarray
 
 
 class Predictor:
-    """Detects objects with one of our checkpoints or one of the authors'.
+    """Detects objects with one of our checkpoints, one of the authors', or an export (a file that ends in .onnx).
 
     Args:
         score_threshold: detections that score less are left out.
@@ -37,6 +38,7 @@ class Predictor:
         bands, levels: how multi-band and deep images become RGB, instead of the checkpoint's: see `Rendering`.
         precision: float32; or bfloat16 or float16 for the network's features, which is faster where the device has it.
         compile: runs the network through `torch.compile`. The first images then take minutes.
+        runtime: for an export, "openvino" or "onnxruntime". By default OpenVINO, if it is installed.
 
     Attributes:
         class_names: what `pred_classes` index.
@@ -54,18 +56,24 @@ class Predictor:
         levels: Sequence[float] | None = None,
         precision: str = "float32",
         compile: bool = False,
+        runtime: str | None = None,
     ) -> None:
         if not 0 <= score_threshold <= 1:
             raise UserError(f"The score threshold must be between 0 and 1; got {score_threshold}.")
-        device = choose_device(device)
-        if device.type == "cpu":
-            keep_freed_memory()
-        loaded = read_checkpoint(checkpoint)
+        loaded: Checkpoint | ExportedNetwork
+        self.network: Network
+        if is_export(checkpoint):
+            if str(device) not in ("None", "auto", "cpu") or precision != "float32" or compile:
+                raise UserError("An export runs on the CPU as it is. Device, precision and compile are for checkpoints.")
+            loaded = self.network = ExportedNetwork.read(checkpoint, runtime)
+            loaded.check_tile(tile)
+        elif runtime is not None:
+            raise UserError(f"A runtime is for an export, and {checkpoint} does not end in .onnx.")
+        else:
+            loaded = read_checkpoint(checkpoint)
+            self.network = _in_pytorch(loaded, choose_device(device), precision, compile)
         changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}
         preprocessing = replace(loaded.preprocessing, **{key: x for key, x in changes.items() if x is not None})
-        self.network = TorchNetwork(fold(loaded.build_model()).to(device), choose_dtype(precision, device))
-        if compile:
-            self.network.model.compile()
         self.detector = Detector(self.network, preprocessing)
         self.score_threshold = score_threshold
         self.class_names = list(loaded.classes.names)
@@ -93,6 +101,8 @@ class Predictor:
 
     def explain(self, image: ImageLike) -> Explanation:
         """The density map, the active windows and the queries behind an image's detections."""
+        if not isinstance(self.network, TorchNetwork):
+            raise UserError("An export gives only detections. To explain them, use its checkpoint.")
         return explain(self.network, self.detector.preprocessing, whole(self._as_rgb(image), "The image"))
 
     def stream_rgb(self, images: Iterable[Pixels]) -> Iterator[Instances]:
@@ -113,3 +123,12 @@ class Predictor:
                 f"An image array must be BGR (height, width, 3) in uint8, not {image.shape} in {image.dtype}."
             )
         return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def _in_pytorch(checkpoint: Checkpoint, device: torch.device, precision: str, compile: bool) -> TorchNetwork:
+    if device.type == "cpu":
+        keep_freed_memory()
+    network = TorchNetwork(fold(checkpoint.build_model()).to(device), choose_dtype(precision, device))
+    if compile:
+        network.model.compile()
+    return network

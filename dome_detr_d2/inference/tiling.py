@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.images import Pixels
+from ..data.preprocessing import Sides, as_size
 
 
 @dataclass
@@ -19,10 +20,12 @@ class Tiling:
     cores: np.ndarray  # (tiles, 4)
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], side: int, overlap: float) -> "Tiling":
-        """Evenly spaced tiles. With a `side` of 0, or one that holds the image, the image is the one tile."""
+    def of(cls, shape: tuple[int, ...], sides: Sides, overlap: float) -> "Tiling":
+        """Evenly spaced tiles. With `sides` of 0, or ones that hold the image, the image is the one tile."""
         image_size = (shape[0], shape[1])
-        rows, columns = (_spans(length, side or length, overlap) for length in image_size)
+        rows, columns = (
+            _spans(length, side or length, overlap) for length, side in zip(image_size, as_size(sides), strict=True)
+        )
         both = np.stack(np.broadcast_arrays(columns[None], rows[:, None]), axis=-1).reshape(-1, 2, 4)
         return cls(image_size, (len(rows), len(columns)), both[:, 0], both[:, 1])
 

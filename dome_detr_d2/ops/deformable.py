@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 def split_heads(levels: Sequence[Tensor], heads: int) -> list[Tensor]:
     """(B, C, H, W) maps as (B * heads, C / heads, H, W). This may copy, so do it once for all layers."""
-    return [level.reshape(len(level) * heads, -1, *level.shape[2:]) for level in levels]
+    return [level.unflatten(1, (heads, -1)).flatten(0, 1) for level in levels]
 
 
 def deformable_sample(values: Sequence[Tensor], points: Tensor, weights: Tensor) -> Tensor:

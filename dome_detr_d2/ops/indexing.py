@@ -1,5 +1,7 @@
 """Picking a different set of rows from each image of a batch."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -29,6 +31,12 @@ def compact(mask: Tensor, bucket: int = 1) -> tuple[Tensor, Tensor]:
     Returns:
         The indices (B, K), distinct within a row, and which of them are not padding.
     """
-    longest = -(-int(mask.sum(1).max()) // bucket) * bucket
-    index = torch.argsort((~mask).byte(), dim=1, stable=True)[:, :longest].contiguous()
+    length = longest = mask.shape[1]
+    if bucket < length:
+        most = mask.sum(1).max().add(bucket - 1).floor_divide(bucket).mul(bucket).clamp(bucket, length)
+        longest = cast(int, most.item())  # Not int(), which would fix the count in an export.
+        torch._check(longest >= bucket)
+        torch._check(longest <= length)
+    # Distinct keys, as runtimes order equal ones each in their own way.
+    index = (mask * length - torch.arange(length, device=mask.device)).topk(longest).indices
     return index, mask.gather(1, index)

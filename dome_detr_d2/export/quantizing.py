@@ -1,0 +1,55 @@
+"""Turns an export's convolutions into int8. Attention, scores and all box arithmetic stay in float32."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+from ..data.mapper import read_sample
+from ..data.preprocessing import Preprocessing, as_size
+from ..data.records import Record
+from ..data.statistics import spread_over
+from ..inference.tiling import Tiling
+from .quiet import without_warnings
+
+_CALIBRATION_PIXELS, _MOST_TILES = 32 * 800**2, 256
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, tiles: Iterator[np.ndarray]) -> None:
+        self.inputs = ({"images": tile[None]} for tile in tiles)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self.inputs, None)
+
+
+def calibration_tiles(records: Sequence[Record], preprocessing: Preprocessing) -> Iterator[np.ndarray]:
+    """Each image's most crowded tile: tiny objects set the ranges that matter, and most tiles have none."""
+    height, width = as_size(preprocessing.size)
+    for record in spread_over(records, min(_CALIBRATION_PIXELS // (height * width) + 1, _MOST_TILES)):
+        sample = read_sample(record, preprocessing)
+        tiles = Tiling.of(sample.image.shape, preprocessing.tile, preprocessing.overlap).tiles
+        corners = spread_over(sample.boxes, 1000)[:, None, :2]
+        x0, y0, x1, y1 = tiles[((tiles[:, :2] <= corners) & (corners < tiles[:, 2:])).all(2).sum(0).argmax()]
+        yield preprocessing(sample.image[y0:y1, x0:x1])[0]
+
+
+def quantize(model: onnx.ModelProto, tiles: Iterator[np.ndarray]) -> onnx.ModelProto:
+    with tempfile.TemporaryDirectory() as folder, without_warnings():
+        source, folded, result = (Path(folder) / f"{name}.onnx" for name in ("source", "folded", "result"))
+        onnx.save(model, source)
+        # Some weights are parts of larger ones, and must become constants of their own.
+        quantization.quant_pre_process(source, folded, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            folded,
+            result,
+            _Calibration(tiles),
+            op_types_to_quantize=["Conv"],
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,  # With 8-bit weights, sums overflow on CPUs without VNNI.
+        )
+        return onnx.load(result)

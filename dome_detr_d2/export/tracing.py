@@ -1,0 +1,68 @@
+"""From the modules that train to an ONNX graph of standard operators."""
+
+import copy
+import sys
+
+import onnx
+import torch
+from onnxscript import BOOL, FLOAT, script
+from onnxscript import opset18 as op
+from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+from torch import Tensor, nn
+
+from ..modeling import DomeDETR
+from ..modeling.structures import Found, Size
+from .quiet import without_warnings
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, model: DomeDETR) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.model.detect(images.permute(0, 3, 1, 2)))
+
+
+@script()
+def _survivors(removes: BOOL) -> BOOL:
+    """The loop of ops/nms.py, on the whole matrix instead of a list of pairs, so that its shapes are fixed."""
+    later = op.Trilu(op.Cast(removes, to=FLOAT.dtype), 1)
+    alive = op.Cast(op.ReduceSum(later, [1]) == 0.0, to=FLOAT.dtype)
+    changed = op.Constant(value=onnx.helper.make_tensor("true", BOOL.dtype, [], [True]))
+    while changed:
+        survivors = op.Cast(op.MatMul(alive, later) == 0.0, to=FLOAT.dtype)
+        changed = op.ReduceMax(op.Abs(survivors - alive), keepdims=0) > 0.0
+        alive = op.Identity(survivors)
+    return op.Squeeze(alive, [1]) > 0.0
+
+
+def trace(model: DomeDETR, size: Size, *, static: bool, metadata: dict[str, str]) -> onnx.ModelProto:
+    """The graph of a folded model, from RGB images (B, height, width, 3) in uint8 to the fields of `Found`.
+
+    Args:
+        static: a batch of one, with room for every window and query. Masks then say which of them count.
+    """
+    network = _FromPixels(copy.deepcopy(model)).eval()
+    # The tracer cannot leave a length open if it may be 1, so counts come in twos and the example has two images.
+    bucket = sys.maxsize if static else 2
+    network.model.pad_counts(windows=bucket, queries=bucket)
+    example = torch.zeros(1 if static else 2, *size, 3, dtype=torch.uint8)
+    network(example)  # Fills the anchors' cache with real tensors before the tracer can fill it with its own.
+
+    with without_warnings():
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=["images"],
+            output_names=Found._fields,
+            dynamic_shapes=None if static else [{0: "batch"}],
+            opset_version=op.version,
+            custom_translation_table={torch.ops.dome_detr.survivors.default: _survivors},
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # Each node would name the source files on this machine.
+    program.model.metadata_props.update(metadata)
+    return program.model_proto

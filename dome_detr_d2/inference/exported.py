@@ -1,0 +1,81 @@
+"""An exported ONNX file as a `Network`. docs/export.md describes the format."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from ..data.classes import Classes
+from ..data.preprocessing import Preprocessing, as_size
+from ..errors import UserError
+from ..files import PathLike, local_file
+from ..modeling.structures import Found
+from .network import BATCH_PIXELS
+from .runtimes import open_session, require
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+FORMAT_VERSION = 1
+
+
+def is_export(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
+
+
+def make_metadata(classes: Classes, preprocessing: Preprocessing, query_budget: int) -> dict[str, str]:
+    fields = {
+        "format_version": FORMAT_VERSION,
+        "class_names": classes.names,
+        "category_ids": classes.ids,
+        "preprocessing": asdict(preprocessing),
+        "query_budget": query_budget,
+    }
+    return {key: json.dumps(value) for key, value in fields.items()}
+
+
+class ExportedNetwork:
+    """`source` is what messages call the model."""
+
+    def __init__(self, model: "ModelProto", runtime: str | None, source: object = "The export") -> None:
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        try:
+            version = json.loads(metadata["format_version"])
+            if version not in range(1, FORMAT_VERSION + 1):
+                raise UserError(
+                    f"{source} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade dome-detr-d2."
+                )
+            self.classes = Classes(*(tuple(json.loads(metadata[key])) for key in ("class_names", "category_ids")))
+            self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
+            self.query_budget = int(metadata["query_budget"])
+        except (KeyError, TypeError, json.JSONDecodeError) as error:
+            raise UserError(f"{source} lacks the metadata that `dome-detr export` writes: {error}.") from error
+        is_static = model.graph.input[0].type.tensor_type.shape.dim[0].HasField("dim_value")
+        self.batch_pixels = 1 if is_static else BATCH_PIXELS["cpu"]
+        self._session = open_session(model.SerializeToString(), runtime)
+
+    @classmethod
+    def read(cls, path: PathLike, runtime: str | None) -> "ExportedNetwork":
+        require("onnx", extra="onnx")
+        import onnx
+        from google.protobuf.message import DecodeError
+
+        try:
+            model = onnx.load(local_file(path, "Export"), "protobuf", load_external_data=False)
+        except DecodeError as error:
+            raise UserError(f"{path} is damaged or is not an ONNX file.") from error
+        return cls(model, runtime, path)
+
+    def check_tile(self, tile: int | None) -> None:
+        height, width = as_size(self.preprocessing.size)
+        if tile is not None and not self.preprocessing.stretch and not 0 < tile <= min(height, width):
+            raise UserError(
+                f"This export takes {height} x {width} px, so a tile cannot be larger. Export with another --size."
+            )
+
+    def __call__(self, tiles: np.ndarray) -> Found:
+        return Found(*map(torch.from_numpy, self._session(tiles)))
