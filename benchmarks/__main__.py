@@ -2,8 +2,8 @@
 
 "a / b" is ours / the peer's. The peer is libreyolo's port of the authors' code:
 
-    ./run python -m pip install --no-deps --target /tmp/peer libreyolo==1.6.0 mss requests typer certifi urllib3
-    ./run python -m benchmarks --peer /tmp/peer --visdrone datasets/visdrone/VisDrone2019-DET-train
+    ./run python -m pip install --no-deps --target PEER libreyolo==1.6.0 mss requests typer certifi urllib3
+    ./run python -m benchmarks --peer PEER --visdrone datasets/visdrone/VisDrone2019-DET-train
 """
 
 import argparse
@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from . import inference, mapper, training
+from . import export, inference, mapper, training
 
-PARTS = {"inference": inference, "training": training, "mapper": mapper}
+PARTS = {"inference": inference, "training": training, "mapper": mapper, "export": export}
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
 
     for name in args.only:
         print(PARTS[name].__doc__.strip(), end="\n\n", flush=True)
-        if name == "mapper" and args.visdrone is None:
+        if name in ("mapper", "export") and args.visdrone is None:
             print("Not run: it needs --visdrone.")
         else:
             print(tabulate(PARTS[name].rows(args), headers="keys", floatfmt=".3f"), end="\n\n", flush=True)

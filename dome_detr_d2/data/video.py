@@ -1,5 +1,6 @@
 """Videos in and out, through OpenCV's FFmpeg."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,9 +49,10 @@ def video_writer(path: Path, rate: float, size: tuple[int, int]) -> Iterator[Cal
         frame = cv2.cvtColor(frame[:height, :width], cv2.COLOR_RGB2BGR)
         writer.write(cv2.copyMakeBorder(frame, 0, height - len(frame), 0, width - frame.shape[1], cv2.BORDER_REPLICATE))
 
-    with atomic_path(path) as partial:
+    with atomic_path(path) as partial, tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder) / "video.mp4").symlink_to(partial.absolute())  # OpenCV crashes on names not in UTF-8.
         codec = cv2.VideoWriter.fourcc(*"mp4v")
-        writer = cv2.VideoWriter(str(partial.absolute()), cv2.CAP_FFMPEG, codec, round(rate, 2), (width, height))
+        writer = cv2.VideoWriter(str(link), cv2.CAP_FFMPEG, codec, round(rate, 2), (width, height))
         if not writer.isOpened():
             raise UserError(f"Cannot write {path} as a video of {width}x{height}.")
         try:

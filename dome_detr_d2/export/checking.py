@@ -1,7 +1,6 @@
 """Compares an export with the network that it was traced from, and with the truth."""
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from ..data.images import open_image
@@ -49,7 +48,7 @@ def _unmatched(some: Found, others: Found, image: int) -> int:
     """Nearly equal scores may come in either order, and those nearly equal to the lowest may not come at all."""
     scores = some.scores[image]
     lowest = scores.where(scores > 0, np.inf).min()
-    close = torch.cdist(some.boxes[image], others.boxes[image], p=np.inf) <= _PIXELS
+    close = ((some.boxes[image, :, None] - others.boxes[image]).abs() <= _PIXELS).all(2)
     close &= (scores[:, None] - others.scores[image]).abs() <= _SCORE
     close &= some.classes[image, :, None] == others.classes[image]
     return int((~close.any(1) & ~(scores <= lowest * (1 + _SCORE))).sum())

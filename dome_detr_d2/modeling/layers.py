@@ -101,7 +101,8 @@ class SelfAttention(nn.Module):
         query, key = linear(x + position, weights[0], biases[0]).chunk(2, dim=-1)
         value = linear(x, weights[1], biases[1])
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (query, key, value))
-        mask = None if visible is None else visible[:, None]
+        # As numbers: exported, a boolean mask gets a check for NaN that keeps runtimes from fusing the attention.
+        mask = None if visible is None else torch.where(visible[:, None], 0.0, -torch.inf).to(query.dtype)
         return self.output(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
 
 

@@ -1,3 +1,5 @@
+import os
+
 import cv2
 import numpy as np
 import pytest
@@ -61,3 +63,12 @@ def test_a_video_gives_a_video_and_detections_by_frame(predict, trained, tmp_pat
         assert (own[0]["image_id"], own[0]["time"]) == (2 + i, i / 5)
     annotated = Video(tmp_path / "out/clip.avi.annotated.mp4")
     assert (annotated.rate, [frame.shape[1] for _, frame in annotated.frames()]) == (5, [150] * 3)
+
+
+def test_a_videos_names_need_not_be_utf_8(predict, tmp_path):
+    writer = cv2.VideoWriter(str(tmp_path / "clip.avi"), cv2.VideoWriter.fourcc(*"FFV1"), 5, (64, 48))
+    writer.write(make_scene(3, 48, 64).image)
+    writer.release()
+    name = os.fsdecode(b"caf\xe9 %d")
+    assert predict((tmp_path / "clip.avi").rename(tmp_path / f"{name}.avi"), output=tmp_path / name) == 0
+    assert Video(tmp_path / name / f"{name}.avi.annotated.mp4").length == 1

@@ -176,6 +176,16 @@ def test_what_is_ambiguous_names_its_place(tmp_path, kind, labels, message):
         read_folder(one_image(tmp_path, kind, labels))
 
 
+def test_a_spreadsheets_error_is_not_a_comment(tmp_path):
+    with pytest.raises(UserError, match="line 3"):
+        read_folder(one_image(tmp_path, "VisDrone", "# checked\n20,10,40,30,1,4,0,0\n#REF!,50,10,20,1,5,0,1\n"))
+
+
+def test_a_category_without_a_name_goes_by_its_id(tmp_path):
+    write_coco(tmp_path / "labels.json", tmp_path, categories={1: " car ", 2: None, 7: ""})
+    assert read_folder(tmp_path).classes.names == ("car", "2", "7")
+
+
 def test_two_images_for_one_label_file_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"could belong to a\.jpg or a\.png"):
         read_folder(write(tmp_path, {"a.jpg": None, "a.png": None, "a.txt": CAR}))

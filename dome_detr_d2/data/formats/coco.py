@@ -27,7 +27,7 @@ def parse_coco(contents: Any, path: Path) -> Split:
         raise UserError(f"{path} is not a COCO annotation file: it needs 'images' and 'categories'.")
     place = "categories"
     try:
-        names = {category_id(category["id"]): str(category["name"]) for category in contents["categories"]}
+        names = {category_id(category["id"]): _name(category) for category in contents["categories"]}
         if len(names) < len(contents["categories"]):
             raise ValueError("two categories have the same id")
         ids = tuple(sorted(names, key=id_order))
@@ -56,6 +56,11 @@ def parse_coco(contents: Any, path: Path) -> Split:
         raise UserError(f"{path}: {place}: {error}.") from error
     split.records = list(records.values())
     return split
+
+
+def _name(category: dict[str, Any]) -> str:
+    name = category.get("name")
+    return ("" if name is None else str(name).strip()) or str(category_id(category["id"]))
 
 
 def _add_annotation(annotation: dict[str, Any], record: Record, index_of: dict[CategoryId, int]) -> None:

@@ -10,6 +10,7 @@ from ...errors import UserError
 from ...files import read_text
 
 _FEWEST_NUMBERS = 4  # Every format's row has a box.
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # A spreadsheet's error, such as #REF!, is a faulty row instead.
 
 
 class Row(NamedTuple):
@@ -29,7 +30,7 @@ def read_rows(path: Path) -> Iterator[Row]:
         # One separator a line, so that a decimal comma fails instead of making two numbers.
         separator = ";" if ";" in line else "," if "," in line else None
         fields = [field.strip(" \t\"'") for field in line.strip(" \t").rstrip(",; \t").split(separator)]
-        if any(fields) and not fields[0].startswith("#") and (started or not _is_heading(line)):
+        if any(fields) and not _COMMENT.match(fields[0]) and (started or not _is_heading(line)):
             started = True
             yield Row(path, number, line, fields)
 

@@ -1,0 +1,161 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from PIL import Image
+
+from dome_detr_d2 import Predictor, UserError
+from dome_detr_d2.cli import export as command
+from dome_detr_d2.cli import main
+from dome_detr_d2.data.scenes import make_scene
+from dome_detr_d2.export.checking import difference
+from dome_detr_d2.inference.runtimes import RUNTIMES
+
+from ..helpers import ROOT, read_json, write_geotiff
+
+SIZE = (96, 136)
+STORED = Path(__file__).parent / "data/format_1.onnx"  # Never regenerate it: add a file for each new version.
+CHECKPOINTS = ROOT / "tests/checkpoint/data"
+
+
+def export(checkpoint, output, *options):
+    return main(["export", *map(str, [checkpoint, "--output", output, *options])])
+
+
+@pytest.fixture(scope="module")
+def dynamic(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
+    assert export(trained / "model_final.pth", path, "--size", *SIZE) == 0
+    return path
+
+
+def assert_same(found, expected):
+    """Without the product's own comparison."""
+    assert found.num_queries.tolist() == expected.num_queries.tolist()
+    assert found.num_windows.tolist() == expected.num_windows.tolist()
+    for boxes, scores, true_boxes, true_scores in zip(*found[:2], *expected[:2], strict=True):
+        np.testing.assert_allclose(scores[scores > 0], true_scores[true_scores > 0], atol=1e-4)
+        assert (true_boxes[true_scores > 0, None] - boxes).abs().amax(2).amin(1).max() < 0.05
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_counts_follow_the_image_at_any_batch_size(dynamic, trained, runtime):
+    tiles = np.stack([make_scene(7, *SIZE, count).image for count in (0, 4, 60)])
+    exported, reference = Predictor(dynamic, runtime=runtime), Predictor(trained / "model_final.pth", device="cpu")
+    for batch in (tiles, tiles[:1], tiles[2:]):
+        assert_same(exported.network(batch), reference.network(batch))
+    assert len({exported.network(tile[None]).scores.shape[1] for tile in tiles}) > 1
+
+
+def test_a_released_model_gives_the_same_with_fixed_shapes(released, tmp_path):
+    assert export(released, path := tmp_path / "s.onnx", "--size", 160, 240, "--static") == 0
+    graph = onnx.load(path).graph
+    shapes = [value.type.tensor_type.shape for value in (*graph.input, *graph.value_info, *graph.output)]
+    assert all(length.HasField("dim_value") for shape in shapes for length in shape.dim)
+    images = [make_scene(7, 160, 240, count).image for count in (0, 60)]
+    reference = Predictor(released, device="cpu").network
+    for runtime in RUNTIMES:
+        predictor = Predictor(path, runtime=runtime, score_threshold=0)
+        assert_same(predictor.network(images[1][None]), reference(images[1][None]))
+        assert len(predictor(images)) == 2
+
+
+def test_the_file_is_standard_and_describes_itself(dynamic):
+    model = onnx.load(dynamic)
+    onnx.checker.check_model(model)
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 18)]
+    metadata = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+    assert metadata["class_names"] == ["person", "car", "truck", "tank"]
+    assert metadata["preprocessing"]["size"] == metadata["preprocessing"]["tile"] == list(SIZE)
+    assert str(ROOT).encode() not in dynamic.read_bytes()
+    assert list(dynamic.parent.iterdir()) == [dynamic]
+
+
+def test_predict_tiles_and_maps_with_an_export(dynamic, tmp_path):
+    write_geotiff(tmp_path / "field.tif", make_scene(3, 150, 330).image)
+    arguments = ["predict", str(dynamic), str(tmp_path / "field.tif"), "--output", str(tmp_path), "--threshold", "0.05"]
+    assert main(arguments) == 0
+    found = read_json(tmp_path / "detections.json")
+    assert max(item["bbox"][0] for item in found) > 2 * SIZE[1]
+    assert len(read_json(tmp_path / "field.tif.geojson")["features"]) == len(found)
+    for options in (["--explain"], ["--tile", "0"], ["--device", "cuda"], ["--runtime", "other"]):
+        assert main([*arguments, *options]) == 1
+
+
+def test_the_manuals_program_needs_only_onnxruntime_and_numpy(dynamic, tmp_path):
+    (program,) = re.findall(r"```python\n(import json.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
+    assert len(program.splitlines()) <= 10
+    image = make_scene(7, *SIZE, 20).image
+    np.save(tmp_path / "image.npy", image)
+    (tmp_path / "model.onnx").symlink_to(dynamic)
+    program = program.replace("0.3", "0.05") + "assert 'torch' not in __import__('sys').modules"
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).splitlines()
+    predictor = Predictor(dynamic, score_threshold=0.05)
+    expected = [predictor.class_names[k] for k in predictor(Image.fromarray(image)).pred_classes]
+    assert [line.split()[0] for line in printed] == expected != []
+
+
+def test_int8_rounds_only_convolutions_and_reports_ap(dynamic, trained, scenes, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(command, "trace", lambda *_, **__: onnx.load(dynamic))  # The same again would take long.
+    assert export(trained / "model_final.pth", path := tmp_path / "int8.onnx", "--size", *SIZE, "--int8", scenes) == 0
+    before, after = map(float, re.findall(r"AP50 ([\d.]+) on 21 images of val", capsys.readouterr().out))
+    assert after > before / 2 > 0
+    nodes = onnx.load(path).graph.node
+    rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    readers = {node.op_type for node in nodes if len(node.input) > 1 and node.input[1] in rounded}
+    assert "Conv" in readers
+    assert readers.isdisjoint({"MatMul", "Gemm", "GridSample"})
+    for runtime in RUNTIMES:
+        assert len(Predictor(path, runtime=runtime, score_threshold=0)(make_scene(7, *SIZE, 20).image)) > 0
+
+
+def test_an_export_that_disagrees_leaves_no_file(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(command, "trace", lambda *_, **__: onnx.load(STORED))  # Another model's.
+    assert export(trained / "model_final.pth", tmp_path / "model.onnx", "--size", 96) == 1
+    assert "disagree" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("field", "change"), [("boxes", 0.06), ("scores", 0.002), ("classes", 1), ("boxes", np.nan)])
+def test_the_check_notices_one_wrong_detection(trained, field, change):
+    expected = Predictor(trained / "model_final.pth", device="cpu").network(make_scene(7, *SIZE, 20).image[None])
+    assert difference(expected, expected) is None
+    changed = getattr(expected, field).clone()
+    changed[0, 0] += change
+    assert difference(expected._replace(**{field: changed}), expected) is not None
+
+
+def test_other_files_are_refused_by_name(tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(STORED.read_bytes()[:5000])
+    model = onnx.load(STORED)
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "foreign.onnx")
+    for name, cause in [("cut", "damaged"), ("foreign", "lacks the metadata"), ("absent", "no file")]:
+        with pytest.raises(UserError, match=cause):
+            Predictor(tmp_path / f"{name}.onnx")
+
+
+def test_opening_an_export_starts_no_telemetry():
+    program = f"""
+import os, sys
+from dome_detr_d2 import Predictor
+for runtime in {list(RUNTIMES)}:
+    Predictor({str(STORED)!r}, runtime=runtime)
+assert not [name for name in sys.modules if name.startswith("openvino_telemetry")]
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_format_1_gives_its_checkpoints_detections(runtime):
+    found = Predictor(STORED, score_threshold=0, runtime=runtime)(CHECKPOINTS / "scene.png")[:5]
+    expected = read_json(CHECKPOINTS / "format_1.json")
+    assert found.pred_classes.tolist() == expected["classes"]
+    torch.testing.assert_close(found.pred_boxes.tensor, torch.tensor(expected["boxes"]), atol=0.05, rtol=0)
