@@ -23,6 +23,7 @@ _RUN_KEYS = ("model", "dataset", "dataloader", "optimizer", "lr_multiplier", "tr
 # The keys that take null, and the kinds of value that may replace each kind.
 _OPTIONAL = {
     *("model.neck.defe", "model.neck.mwas", "model.queries.paqi", "model.denoiser", "model.duplicate_iou"),
+    "model.criterion.dense",
     *("dataset.eval", "dataset.bands", "dataset.levels", "train.init_checkpoint", "train.checkpointer.max_to_keep"),
 }
 _REPLACEMENTS: dict[type, tuple[type, ...]] = {

@@ -14,6 +14,7 @@ from dome_detr_d2.data.density import density_target
 from dome_detr_d2.data.scenes import make_scene
 
 ROOT = Path(__file__).parent.parent
+PAPER_RECIPE = str(ROOT / "tests/paper_recipe.py")
 
 
 def train_arguments(dataset, output, *overrides, config="custom/dome_n", flags=()):
@@ -23,9 +24,9 @@ def train_arguments(dataset, output, *overrides, config="custom/dome_n", flags=(
     return ["train", "--config-file", config, *flags, *paths, *small, *overrides]
 
 
-def make_model(*overrides):
+def make_model(*overrides, config="custom/dome_n"):
     """N with three classes. Its zeroed heads get noise, so that every part affects the output."""
-    model = instantiate(load_config("custom/dome_n", ["model.num_classes=3", *overrides]).model)
+    model = instantiate(load_config(config, ["model.num_classes=3", *overrides]).model)
     for parameter in model.parameters():
         if not parameter.any():
             torch.nn.init.normal_(parameter, std=0.02)

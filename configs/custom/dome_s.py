@@ -22,14 +22,15 @@ dataset = {
     "train": "custom_train",
     "eval": "custom_val",
     "crop_size": 640,
-    "queries_per_object": 2.0,  # The query budget rises to this for a crowded crop. 0 leaves it as the model has it.
     "bands": None,  # Such as [3,2,1]. By default those that the file marks as colours, or else its first three.
     "levels": None,  # Black and white, such as [0,4095], for images of more than 8 bits. By default they are measured.
+    "fitted": {"num_queries": 300, "max_queries": 1500},  # Training raises these for crowded data.
 }
 
 dataloader.preprocessing = L(Preprocessing)(size="${dataset.crop_size}", stretch=False, tile="${.size}", overlap=0.25)
 dataloader.preprocessing.update(bands="${dataset.bands}", levels="${dataset.levels}")
 dataloader.train.mapper.rendering = dataloader.test.rendering = "${dataloader.preprocessing}"
+dataloader.train.mapper.absolute_density = "${oc.select:model.neck.defe.absolute,false}"
 dataloader.train.mapper.augmentations = [
     L(ObjectCrop)(size="${dataset.crop_size}", around_objects=0.8),
     L(T.RandomFlip)(),

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.classes import Classes
 from ..data.preprocessing import Preprocessing
@@ -52,9 +52,6 @@ class Checkpoint:
     def load_into(self, model: DomeDETR, classes: Classes) -> None:
         """Sets every weight of `model`, whose classes are `classes`. Those that the checkpoint lacks start afresh."""
         weights, fresh = dict(self.weights), model.state_dict()
-        if model.denoiser is None:
-            weights = {key: value for key, value in weights.items() if not key.startswith("denoiser.")}
-
         if classes.names != self.classes.names:
             known = {new: old for new, old in enumerate(classes.find_in(self.classes)) if old is not None}
             for key in filter(has_class_rows, weights.keys() & fresh.keys()):
@@ -68,8 +65,11 @@ class Checkpoint:
         load_whole(model, weights, self.source)
 
 
-def load_whole(model: nn.Module, weights: dict[str, Tensor], source: str) -> None:
+def load_whole(model: DomeDETR, weights: dict[str, Tensor], source: str) -> None:
+    """Only the denoiser, which serves in training alone, may be in one and not in the other."""
     expected = model.state_dict()
+    denoiser = {key: value for key, value in expected.items() if key.startswith("denoiser.")}
+    weights = denoiser | {key: value for key, value in weights.items() if denoiser or not key.startswith("denoiser.")}
     problems = {
         "missing": [key for key in expected if key not in weights],
         "not in the model": [key for key in weights if key not in expected],

@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from ..checkpoint import read_checkpoint
 from ..config import load_run_config
-from ..engine.fitting import adopt_query_budget
+from ..engine.fitting import adopt_settings
 from ..engine.flops import extreme_cost, measure
 from ..engine.preparation import (
+    adopt_architecture,
     adopt_preprocessing,
     build_model,
     build_untrained,
@@ -30,8 +31,9 @@ def run(args: Namespace) -> None:
     cfg.model.denoiser = None
     if cfg.train.init_checkpoint:
         checkpoint = read_checkpoint(cfg.train.init_checkpoint)
-        adopt_query_budget(cfg, checkpoint, args.overrides)
-        model = build_model(cfg, checkpoint.classes, checkpoint, args.overrides)
+        adopt_settings(cfg, checkpoint)
+        adopt_architecture(cfg, checkpoint, args.overrides)
+        model = build_model(cfg, checkpoint.classes, checkpoint)
         adopt_preprocessing(cfg, checkpoint, args.overrides)
     elif args.average:
         raise UserError("--average needs trained weights: add train.init_checkpoint=FILE.")

@@ -1,4 +1,4 @@
-"""The target density map of section 3.2."""
+"""Target density maps: that of section 3.2, and an absolute one."""
 
 from itertools import product
 
@@ -7,8 +7,11 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from ..ops.boxes import to_centres
+
 _SIGMA_PER_SIDE = 1.2
 _BLOCK = 160
+_PEAK_SIGMA_PER_SIDE, _LEAST_SIGMA = 0.3, 3.0
 
 
 def density_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
@@ -23,6 +26,17 @@ def density_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
         near = np.flatnonzero(reach_down & reach_across)
         density[down, across] = rows.within(down, near).T @ columns.within(across, near)
     return density.div_(density.max().clamp(min=1e-30))
+
+
+def peak_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
+    """Gaussians that all peak at 1, summed and cut off at 1. Those of unit mass fade away for larger objects."""
+    centres, sides = to_centres(corners).T[..., None].split(2)
+    sigmas = (_PEAK_SIGMA_PER_SIDE * sides).clamp(min=_LEAST_SIGMA)
+    columns, rows = (
+        torch.exp(-0.5 * ((torch.arange(length) + 0.5 - centre) / sigma).square().clamp(max=60))  # Denormals are slow.
+        for length, centre, sigma in zip(image_size[::-1], centres, sigmas, strict=True)
+    )
+    return (rows.T @ columns).clamp(max=1)
 
 
 class _Profiles:

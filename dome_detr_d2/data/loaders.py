@@ -24,10 +24,20 @@ Batch = list[dict[str, Any]]
 
 
 class TrainLoader:
-    """Goes through the dataset in a new order each epoch. Every rank makes its share of `total_batch_size`."""
+    """Goes through the dataset in a new order each epoch. Every rank makes its share of `total_batch_size`.
+
+    Args:
+        steps_per_image: this many batches in a row are made from the same images, which the mapper can then keep.
+    """
 
     def __init__(
-        self, *, dataset: list[Record], mapper: TrainingMapper, total_batch_size: int, num_workers: int
+        self,
+        *,
+        dataset: list[Record],
+        mapper: TrainingMapper,
+        total_batch_size: int,
+        num_workers: int,
+        steps_per_image: int = 1,
     ) -> None:
         ranks = comm.get_world_size()
         if total_batch_size < 1 or total_batch_size % ranks:
@@ -39,6 +49,7 @@ class TrainLoader:
         self.mapper = mapper
         self.total_batch_size = total_batch_size
         self.num_workers = num_workers
+        self.steps_per_image = max(steps_per_image, 1)
         self.batch_size = total_batch_size // ranks
         self._offset = comm.get_rank() * self.batch_size
 
@@ -50,11 +61,10 @@ class TrainLoader:
 
     def _batch(self, iteration: int, *, max_iter: int, seed: int) -> Batch:
         step = Step(iteration / max_iter, np.random.default_rng([seed, 0, iteration]).random(), self._draw_record)
-        first = iteration * self.total_batch_size + self._offset
         batch = []
-        for position in range(first, first + self.batch_size):
-            epoch, place = divmod(position, len(self.dataset))
-            np.random.seed([seed, position])  # Detectron2's augmentations draw from this generator.
+        for slot in range(self._offset, self._offset + self.batch_size):
+            epoch, place = divmod(iteration // self.steps_per_image * self.total_batch_size + slot, len(self.dataset))
+            np.random.seed([seed, iteration * self.total_batch_size + slot])  # Detectron2's augmentations draw from it.
             batch.append(self.mapper(self.dataset[_order(len(self.dataset), seed, epoch)[place]], step))
         return batch
 

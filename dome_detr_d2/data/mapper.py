@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from detectron2.structures import Boxes, BoxMode, Instances
 
 from .bands import AS_IT_IS, Rendering
 from .crops import ObjectCrop
-from .density import density_target
-from .images import open_image, whole
+from .density import density_target, peak_target
+from .images import open_image, read_image, whole
 from .records import Record
 
 _SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
+_MOST_CACHED_PIXELS = 64e6  # Of a larger raster, a crop reads only its own part.
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,23 @@ class TrainingMapper:
 
     Args:
         augmentations: Detectron2's or ours. Besides `image` and `boxes`, their `get_transform` can ask for `step`.
+        absolute_density: as DeFE's `absolute`.
+        cached_images: this many decoded images stay in memory.
     """
 
-    def __init__(self, *, augmentations: Sequence[T.Augmentation], rendering: Rendering = AS_IT_IS) -> None:
+    def __init__(
+        self,
+        *,
+        augmentations: Sequence[T.Augmentation],
+        rendering: Rendering = AS_IT_IS,
+        absolute_density: bool = False,
+        cached_images: int = 0,
+    ) -> None:
         self.rendering = rendering
+        self.density_target = peak_target if absolute_density else density_target
+        self._read_cached = (
+            lru_cache(cached_images)(partial(read_image, rendering=rendering)) if cached_images else None
+        )
         self.augmentations = T.AugmentationList(list(augmentations))
 
     def __call__(self, record: Record, step: Step) -> dict[str, Any]:
@@ -58,11 +73,13 @@ class TrainingMapper:
         return {
             "image": torch.from_numpy(sample.image.copy()).permute(2, 0, 1),
             "instances": Instances(size, gt_boxes=boxes, gt_classes=torch.from_numpy(sample.classes)),
-            "density": density_target(boxes.tensor, size),
+            "density": self.density_target(boxes.tensor, size),
         }
 
     def augment(self, record: Record, step: Step) -> Sample:
-        sample = read_sample(record, self.rendering)
+        is_small = record.get("height", np.inf) * record.get("width", np.inf) <= _MOST_CACHED_PIXELS
+        image = self._read_cached(record["file_name"]) if self._read_cached and is_small else None
+        sample = read_sample(record, self.rendering, image)
         inputs = T.AugInput(np.zeros((0, 0), np.uint8), boxes=sample.boxes)
         # Of a raster, a crop reads only its own part. AugInput's constructor would refuse one.
         crops_first = any(isinstance(first, ObjectCrop) for first in self.augmentations.augs[:1])
@@ -72,13 +89,13 @@ class TrainingMapper:
         return Sample(inputs.image, inputs.boxes, sample.classes).clipped()
 
 
-def read_sample(record: Record, rendering: Rendering = AS_IT_IS) -> Sample:
-    """The image with the objects to train on."""
+def read_sample(record: Record, rendering: Rendering = AS_IT_IS, image: np.ndarray | None = None) -> Sample:
+    """The image, unless it is given, with the objects to train on."""
     objects = [item for item in record.get("annotations", []) if not (item.get("iscrowd") or item.get("ignore"))]
     boxes = box_array(objects)
     boxes[:, 2:] += boxes[:, :2]
     classes = np.array([item["category_id"] for item in objects], dtype=np.int64)
-    return Sample(open_image(record["file_name"], rendering), boxes, classes).clipped()
+    return Sample(open_image(record["file_name"], rendering) if image is None else image, boxes, classes).clipped()
 
 
 def box_array(annotations: Sequence[dict[str, Any]]) -> np.ndarray:

@@ -18,6 +18,13 @@ def spread_over(items: Any, most: int) -> Any:
     return items[:: math.ceil(len(items) / most) or 1]
 
 
+def object_sides(records: Sequence[Record]) -> np.ndarray:
+    """The (width, height) of many of the objects."""
+    annotations = [item for record in spread_over(records, _MOST_IMAGES) for item in record.get("annotations", [])]
+    sides = box_array([item for item in annotations if not (item.get("iscrowd") or item.get("ignore"))])[:, 2:]
+    return sides[sides.min(1) > 0]
+
+
 def crowd_size(records: Sequence[Record], side: int) -> int:
     """The number of objects in a square of `side` px that only the most crowded 1% of the images exceed."""
     peaks = []

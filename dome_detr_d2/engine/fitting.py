@@ -1,9 +1,14 @@
-"""Settings that an own-data config takes from its training data."""
+"""Settings that an own-data config takes from its training data.
+
+They are written under `dataset.fitted`, to which the config's own settings refer. So one that a user gives, in a file
+or on the command line, replaces the reference and prevails.
+"""
 
 import logging
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from detectron2.config import instantiate
 from omegaconf import DictConfig
 
@@ -11,12 +16,15 @@ from ..checkpoint import Checkpoint
 from ..data.bands import measure_levels
 from ..data.images import sample_deep_values
 from ..data.records import Record
-from ..data.statistics import crowd_size, spread_over
+from ..data.statistics import crowd_size, object_sides, spread_over
 
 logger = logging.getLogger(__name__)
 
 _IMAGES_TO_SAMPLE = 50
-_MOST_QUERIES = 3000  # The decoder's attention grows with the square of this.
+_QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
+_CROP_PER_OBJECT, _CROPS = 2.0, (128, 256)
+_ANCHORS = (4, 32)
+_CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
 
 
 def fit_levels(cfg: DictConfig, records: Sequence[Record]) -> None:
@@ -30,30 +38,55 @@ def fit_levels(cfg: DictConfig, records: Sequence[Record]) -> None:
         logger.info(f"Images have more than 8 bits: {low:g} becomes black and {high:g} white (dataset.levels).")
 
 
-def fit_query_budget(cfg: DictConfig, records: Sequence[Record], overrides: Sequence[str]) -> None:
-    if not _follows_the_data(cfg, overrides):
+def fit_settings(cfg: DictConfig, records: Sequence[Record], start: Checkpoint | None, resumes: bool) -> None:
+    if (fitted := cfg.dataset.get("fitted")) is None:
         return
-    crowd, queries = crowd_size(records, cfg.dataset.crop_size), cfg.model.queries
-    wanted = min(10 * math.ceil(cfg.dataset.queries_per_object * crowd / 10), _MOST_QUERIES)
-    budget = queries.paqi.max_queries if queries.paqi else queries.num_queries
-    _raise_budget(cfg, math.ceil(queries.num_queries * wanted / budget), wanted)
-    logger.info(f"A crowded crop has {crowd} objects. The query budget is {max(wanted, budget)}.")
+    usual = fitted.copy()
+    if start is None:
+        _fit_sizes(fitted, records)
+    else:
+        adopt_settings(cfg, start)
+    if "max_iter" in fitted:  # The same number of pixels in all.
+        fitted.max_iter = 100 * max(round(usual.max_iter * (usual.crop_size / cfg.dataset.crop_size) ** 2 / 100), 1)
+    if not resumes:
+        wanted = 10 * math.ceil(_QUERIES_PER_OBJECT * crowd_size(records, cfg.dataset.crop_size) / 10)
+        most = max(min(wanted, _MOST_QUERIES), usual.max_queries)
+        _set_budget(cfg, math.ceil(usual.num_queries * most / usual.max_queries), most)
+    if "cached_images" in fitted:
+        _fit_reading(cfg, records)
+    logger.info(f"From the data, unless you set them: {', '.join(f'{key!s} {x}' for key, x in fitted.items())}")
 
 
-def adopt_query_budget(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
-    """To evaluate or resume a model whose budget came from its data."""
-    if _follows_the_data(cfg, overrides):
-        trained = checkpoint.architecture["queries"]
-        _raise_budget(cfg, trained["num_queries"], (trained["paqi"] or {}).get("max_queries", trained["num_queries"]))
+def adopt_settings(cfg: DictConfig, checkpoint: Checkpoint) -> None:
+    """Those that were fitted when the checkpoint was trained."""
+    if (fitted := cfg.dataset.get("fitted")) is None:
+        return
+    queries = checkpoint.architecture["queries"]
+    if "crop_size" in fitted:
+        fitted.update(crop_size=checkpoint.preprocessing.size, anchor_size=queries["anchor_size"])
+    _set_budget(cfg, queries["num_queries"], (queries["paqi"] or {}).get("max_queries", queries["num_queries"]))
 
 
-def _follows_the_data(cfg: DictConfig, overrides: Sequence[str]) -> bool:
-    keys = ("model.queries.num_queries=", "model.queries.paqi.max_queries=")
-    return bool(cfg.dataset.get("queries_per_object")) and not any(item.startswith(keys) for item in overrides)
-
-
-def _raise_budget(cfg: DictConfig, core: int, most: int) -> None:
-    queries = cfg.model.queries
-    queries.num_queries = max(queries.num_queries, core)
+def _set_budget(cfg: DictConfig, core: int, most: int) -> None:
+    """Either number gives way to the other, if the user has set that."""
+    fitted, queries = cfg.dataset.fitted, cfg.model.queries
+    fitted.update(num_queries=core, max_queries=most)
     if queries.paqi:
-        queries.paqi.max_queries = max(queries.paqi.max_queries, most)
+        fitted.update(num_queries=min(core, queries.paqi.max_queries), max_queries=max(most, queries.num_queries))
+
+
+def _fit_sizes(fitted: DictConfig, records: Sequence[Record]) -> None:
+    """A crop has room for nine objects in ten twice over, and the finest level's anchor suits the small ones."""
+    if "crop_size" in fitted and len(sides := object_sides(records)):
+        fitted.crop_size = int(np.clip(32 * np.ceil(_CROP_PER_OBJECT * np.quantile(sides.max(1), 0.9) / 32), *_CROPS))
+        fitted.anchor_size = float(np.clip(np.quantile(np.sqrt(sides.prod(1)), 0.25).round(), *_ANCHORS))
+
+
+def _fit_reading(cfg: DictConfig, records: Sequence[Record]) -> None:
+    """Decoding a photo takes far longer than a step on its crop. So keep them all, or else use each for a while."""
+    fitted, loader = cfg.dataset.fitted, cfg.dataloader.train
+    pixels = np.mean([record.get("height", 1000) * record.get("width", 1000) for record in records])
+    room = _CACHE_BYTES / max(loader.num_workers, 1) / (3 * pixels)
+    fitted.cached_images = max(int(min(room, len(records))), loader.total_batch_size)
+    if room < len(records):
+        fitted.steps_per_image = min(math.ceil(pixels / _PIXELS_DECODED_PER_CROP), _MOST_STEPS_PER_IMAGE)

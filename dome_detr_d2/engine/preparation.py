@@ -16,7 +16,6 @@ from detectron2.utils.logger import setup_logger
 from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint import Checkpoint, describe
-from ..config import apply_override
 from ..data.benchmarks import register_benchmarks
 from ..data.classes import Classes
 from ..data.registration import get_records, register_folder
@@ -88,17 +87,27 @@ def resolve_length(cfg: DictConfig, num_images: int) -> None:
             raise UserError(f"train.{key} must be a whole number of at least {least}; got {value}.")
 
 
-def build_model(cfg: DictConfig, classes: Classes, start: Checkpoint | None, overrides: Sequence[str]) -> DomeDETR:
+def adopt_architecture(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
+    """What may differ between checkpoints of one size follows the checkpoint, unless the command line sets it."""
+    model, trained = cfg.model, checkpoint.architecture
+    settings = {"decoder.num_layers": trained["decoder"]["num_layers"]}
+    if model.queries.paqi and (trained["queries"]["paqi"] or {}).get("nms_rule") == "released":
+        settings["queries.paqi.nms_rule"] = "released"
+    if model.neck.defe and trained["neck"]["defe"]:
+        settings["neck.defe.absolute"] = trained["neck"]["defe"].get("absolute", False)
+    if describe(model)["backbone"]["part"] == trained["backbone"]["part"] == "SlimHGNetV2":
+        settings |= {f"backbone.{key}": value for key, value in trained["backbone"].items() if key != "part"}
+    given = {override.partition("=")[0] for override in overrides}
+    for key, value in settings.items():
+        if f"model.{key}" not in given:
+            OmegaConf.update(model, key, value)
+
+
+def build_model(cfg: DictConfig, classes: Classes, start: Checkpoint | None) -> DomeDETR:
     """The config's model, with the weights of `start` if there is one."""
     cfg.model.num_classes = len(classes)
     if start is None:
         return instantiate(cfg.model)
-
-    # Released models of one size differ in depth, and were trained with their own NMS rule.
-    cfg.model.decoder.num_layers = start.architecture["decoder"]["num_layers"]
-    if cfg.model.queries.paqi and (start.architecture["queries"]["paqi"] or {}).get("nms_rule") == "released":
-        cfg.model.queries.paqi.nms_rule = "released"
-    _prevail(cfg, overrides, ("model.decoder.num_layers=", "model.queries.paqi.nms_rule="))
 
     model = build_untrained(cfg)
     start.load_into(model, classes)
@@ -126,15 +135,9 @@ def adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequ
     logger.info(f"Images are prepared with {instantiate(cfg.dataloader.preprocessing)}")
 
 
-def _prevail(cfg: DictConfig, overrides: Sequence[str], prefixes: tuple[str, ...]) -> None:
-    for override in overrides:
-        if override.startswith(prefixes):
-            apply_override(cfg, override)
-
-
 def differences(before: Any, now: Any, key: str) -> list[str]:
     """Each setting in which two nested dicts differ, in words."""
     if not (isinstance(before, dict) and isinstance(now, dict)):
         return [] if before == now else [f"{key} was {before} and is {now}"]
-    names = sorted((before.keys() | now.keys()) - {"num_classes"})
+    names = sorted((before.keys() & now.keys()) - {"num_classes"})
     return [change for name in names for change in differences(before.get(name), now.get(name), f"{key}.{name}")]

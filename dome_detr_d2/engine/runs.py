@@ -27,9 +27,10 @@ from ..runtime import choose_device, keep_freed_memory
 from ..visualization.curves import draw_curves
 from .ema import MovingAverage
 from .evaluation import SplitEvaluation
-from .fitting import adopt_query_budget, fit_levels, fit_query_budget
+from .fitting import adopt_settings, fit_levels, fit_settings
 from .hooks import Evaluation, Saver
 from .preparation import (
+    adopt_architecture,
     adopt_preprocessing,
     build_model,
     classes_of,
@@ -55,8 +56,9 @@ def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]
     require_eval_split(cfg)
     checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
     cfg.model.denoiser = None
-    adopt_query_budget(cfg, checkpoint, overrides)
-    model = build_model(cfg, checkpoint.classes, checkpoint, overrides).to(device).eval()
+    adopt_settings(cfg, checkpoint)
+    adopt_architecture(cfg, checkpoint, overrides)
+    model = build_model(cfg, checkpoint.classes, checkpoint).to(device).eval()
     adopt_preprocessing(cfg, checkpoint, overrides)
     if cfg.train.get("compile"):
         model.compile()
@@ -85,24 +87,24 @@ def _train(
 ) -> dict[str, float]:
     classes = classes_of(cfg.dataset.train)
     records = get_records(cfg.dataset.train)
+    start, state = _starting_point(cfg, folder, classes, resume)
     fit_levels(cfg, records)
+    fit_settings(cfg, records, start, resumes=state is not None)
+    if start:
+        adopt_architecture(cfg, start, overrides)
     loader = instantiate(cfg.dataloader.train)
     resolve_length(cfg, len(loader.dataset))
     if loader.batch_size % cfg.train.accumulation_steps:
         raise UserError(f"train.accumulation_steps must divide each process's {loader.batch_size} images a step.")
 
-    start, state = _starting_point(cfg, folder, classes, resume)
-    first_iter = state["iteration"] + 1 if state else 0
-    if state:
+    first_iter = 0
+    if start and state:
+        _check_resumable(cfg, start, first_iter := state["iteration"] + 1)
         cfg.train.seed = state["seed"]
     elif cfg.train.seed < 0:
         cfg.train.seed = comm.all_gather(secrets.randbelow(2**31))[0]
-    if start and state:
-        adopt_query_budget(cfg, start, overrides)
-    else:
-        fit_query_budget(cfg, records, overrides)
     seed_all_rng(cfg.train.seed)
-    model = _for_training(build_model(cfg, classes, start, overrides), device, cfg.train.freeze_batch_norm)
+    model = _for_training(build_model(cfg, classes, start), device, cfg.train.freeze_batch_norm)
     average = MovingAverage(model, **cfg.train.ema)
     if cfg.train.get("compile"):
         model.compile()
@@ -180,19 +182,21 @@ def _starting_point(
         raise UserError(f"{path} holds weights only. Start a new run from it with train.init_checkpoint.")
     if last.classes.names != classes.names:
         raise UserError(f"{path} was trained on {list(last.classes.names)}, not on {list(classes.names)}.")
-    if changes := differences(
-        asdict(last.preprocessing), asdict(instantiate(cfg.dataloader.preprocessing)), "preprocessing"
-    ):
-        raise UserError(f"To resume {path}, repeat its command's overrides: {'; '.join(changes)}.")
-    if last.training["iteration"] >= cfg.train.max_iter:
-        raise UserError(f"{path} has had {last.training['iteration'] + 1} steps, more than train.max_iter.")
     return last, last.training
+
+
+def _check_resumable(cfg: DictConfig, last: Checkpoint, steps: int) -> None:
+    preprocessing = instantiate(cfg.dataloader.preprocessing)
+    if changes := differences(asdict(last.preprocessing), asdict(preprocessing), "preprocessing"):
+        raise UserError(f"To resume {last.source}, repeat its command's overrides: {'; '.join(changes)}.")
+    if steps > cfg.train.max_iter:
+        raise UserError(f"{last.source} has had {steps} steps, more than train.max_iter.")
 
 
 def _for_training(model: DomeDETR, device: torch.device, freeze_batch_norm: bool) -> DomeDETR:
     if device.type == "cuda" and comm.get_world_size() > 1:
         model = convert_sync_batchnorm(model)
-    model.to(device).train()
+    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     if freeze_batch_norm:
         for module in model.modules():
             if isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm):

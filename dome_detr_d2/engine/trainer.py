@@ -149,7 +149,10 @@ class Trainer(TrainerBase):
         load_whole(self.model, state["model"], "The checkpoint")
         # Only the moments: the rates are the config's, so that a resumed run can lower them.
         groups = [group | {"initial_lr": group["lr"]} for group in self.optimizer.state_dict()["param_groups"]]
-        self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
+        if [group["params"] for group in groups] == [group["params"] for group in state["optimizer"]["param_groups"]]:
+            self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
+        else:
+            logger.warning("The checkpoint was trained with another optimiser, so this one's moments start afresh.")
         self.average.updates = state["average_updates"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])

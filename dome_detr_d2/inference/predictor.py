@@ -64,7 +64,9 @@ class Predictor:
         self.network: Network
         if is_export(checkpoint):
             if str(device) not in ("None", "auto", "cpu") or precision != "float32" or compile:
-                raise UserError("An export runs on the CPU as it is. Device, precision and compile are for checkpoints.")
+                raise UserError(
+                    "An export runs on the CPU as it is. Device, precision and compile are for checkpoints."
+                )
             loaded = self.network = ExportedNetwork.read(checkpoint, runtime)
             loaded.check_tile(tile)
         elif runtime is not None:

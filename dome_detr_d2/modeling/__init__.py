@@ -16,8 +16,9 @@ from .decoder.denoising import Denoiser
 from .decoder.paqi import PAQI
 from .decoder.selection import QuerySelector
 from .losses.criterion import Criterion
+from .losses.dense import DenseSupervision
 from .losses.drfl import DRFL
-from .losses.matcher import HungarianMatcher
+from .losses.matcher import HungarianMatcher, OverlapMatcher
 from .meta_arch import DomeDETR
 from .neck.defe import DeFE
 from .neck.fusion import Fusion
@@ -33,10 +34,12 @@ __all__ = [
     "DeFE",
     "Decoder",
     "Denoiser",
+    "DenseSupervision",
     "DomeDETR",
     "Fusion",
     "HungarianMatcher",
     "Neck",
+    "OverlapMatcher",
     "QuerySelector",
     "SlimHGNetV2",
     "TimmBackbone",

@@ -109,8 +109,9 @@ class DomeDETR(nn.Module):
         targets = Targets.from_instances(instances, (images.shape[2], images.shape[3]), images.device)
         copies = None if self.denoiser is None else self.denoiser(targets)
         outputs = self.network(images, copies)
+        dense = self.criterion.dense_losses(self.queries, outputs.pyramid, targets)
         with torch.autocast(images.device.type, enabled=False):
-            return self.criterion(outputs, targets, copies, density)
+            return self.criterion(outputs, targets, copies, density) | dense
 
     @torch.no_grad()
     def detect(self, images: Tensor) -> Found:

@@ -42,7 +42,7 @@ class Pyramid:
 
     levels: list[Tensor]  # (B, C, height, width) at STRIDES
     image_size: Size
-    density: Tensor | None  # (B, height, width) at the image's size, peaking at 1
+    density: Tensor | None  # (B, height, width) at the image's size, from 0 to 1
     windows: Windows | None
 
 
@@ -143,7 +143,7 @@ class Targets:
 class Explanation:
     """Intermediate results for one whole image, in its pixels. A model without DeFE leaves the two maps at zero."""
 
-    density: np.ndarray  # (height, width), relative to the maximum of each tile
+    density: np.ndarray  # (height, width), from 0 to 1
     active: np.ndarray  # (height, width) bool: inside an active window
     kept: np.ndarray  # (queries, 2): the centres (x, y) of the queries
     dropped: np.ndarray  # (others, 2): those of the candidates that PAQI dropped

@@ -31,7 +31,7 @@ def test_every_config_builds_and_each_architecture_takes_a_step(name, scenes, st
     cfg = load_config(name)
     resolve_length(cfg, num_images=1000)
     assert 0 < instantiate(cfg.lr_multiplier)(0.9) < 1
-    record = read_folder(scenes)["train"].records[1]
+    record = read_folder(scenes).splits["train"].records[1]
     item = instantiate(cfg.dataloader.train.mapper)(record, Step(0.0, 0.5, lambda: record))
     preprocessing = instantiate(cfg.dataloader.preprocessing)
     assert item["density"].shape == (preprocessing.size,) * 2

@@ -2,10 +2,18 @@
 
 import numpy as np
 import pytest
+from detectron2.structures import BoxMode
 
 from dome_detr_d2 import Predictor
 from dome_detr_d2.cli import main
+from dome_detr_d2.config import load_config
+from dome_detr_d2.data import mapper
+from dome_detr_d2.data.crops import ObjectCrop
+from dome_detr_d2.data.folder import read_folder
+from dome_detr_d2.data.images import read_image
+from dome_detr_d2.data.loaders import TrainLoader
 from dome_detr_d2.data.scenes import make_scene
+from dome_detr_d2.engine.fitting import fit_settings
 
 from ..helpers import load, read_json, train_arguments, write_geotiff
 
@@ -38,7 +46,38 @@ def test_a_deep_multi_band_crowd(tmp_path):
     assert scores == pytest.approx(predictor(rendered).scores.tolist(), abs=1e-4)
 
 
-def test_a_budget_on_the_command_line_prevails(scenes, tmp_path):
-    assert main(train_arguments(scenes, tmp_path, "dataset.queries_per_object=50", "model.queries.num_queries=7")) == 0
-    queries = load(tmp_path / "model_final.pth")["architecture"]["queries"]
-    assert (queries["num_queries"], queries["paqi"]["max_queries"]) == (7, 100)
+def fitted(side, images=3, pixels=1000, overrides=()):
+    """The config for images with one object of that side."""
+    box = {"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS}
+    cfg = load_config("custom/dome_n", overrides)
+    fit_settings(cfg, [{"height": pixels, "width": pixels, "annotations": [box]}] * images, None, resumes=False)
+    return cfg
+
+
+@pytest.mark.parametrize(("side", "crop", "anchor"), [(3, 128, 4), (20, 128, 20), (75, 160, 32), (900, 256, 32)])
+def test_crops_and_anchors_follow_the_objects_and_the_work_stays_the_same(side, crop, anchor):
+    cfg, usual = fitted(side), load_config("custom/dome_n")
+    assert (cfg.dataloader.preprocessing.size, cfg.model.queries.anchor_size) == (crop, anchor)
+    assert cfg.train.max_iter * crop**2 == pytest.approx(usual.train.max_iter * usual.dataset.crop_size**2, rel=0.03)
+
+
+def test_a_users_setting_prevails():
+    cfg = fitted(3, overrides=["dataset.crop_size=320", "train.max_iter=7", "model.queries.num_queries=90"])
+    assert (cfg.dataloader.preprocessing.size, cfg.train.max_iter) == (320, 7)
+    assert (cfg.model.queries.num_queries, cfg.model.queries.paqi.max_queries) == (90, 90)
+
+
+def test_photos_that_do_not_fit_in_memory_are_used_for_several_steps():
+    few, many = (fitted(20, images, pixels=4000).dataloader.train for images in (30, 3000))
+    assert (few.mapper.cached_images, few.steps_per_image) == (30, 1)
+    assert (many.mapper.cached_images, many.steps_per_image) == (41, 16)
+
+
+def test_an_image_that_is_used_again_is_read_once_and_cropped_anew(scenes, monkeypatch):
+    read = []
+    monkeypatch.setattr(mapper, "read_image", lambda path, rendering: read.append(path) or read_image(path))
+    crops = mapper.TrainingMapper(augmentations=[ObjectCrop(size=32, around_objects=0)], cached_images=2)
+    records = read_folder(scenes).splits["train"].records
+    loader = TrainLoader(dataset=records, mapper=crops, total_batch_size=2, num_workers=0, steps_per_image=3)
+    images = [item["image"].numpy().tobytes() for batch in loader.batches(start=0, stop=6, seed=0) for item in batch]
+    assert (len(read), len(set(read)), len(set(images))) == (4, 4, 12)

@@ -11,7 +11,7 @@ import torch
 
 from dome_detr_d2.cli import main
 
-from ..helpers import ROOT, load, logged, read_json, train_arguments, train_command
+from ..helpers import PAPER_RECIPE, ROOT, load, logged, read_json, train_arguments, train_command
 
 
 def test_eight_processes_with_mostly_empty_images_and_too_few_to_evaluate(scenes, tmp_path):
@@ -93,7 +93,7 @@ def test_accumulation_is_exact_for_the_class_and_density_losses_and_close_for_th
     for name, settings, tolerance in [("exact", without_boxes, 1e-4), ("all", [], 0.2)]:
         for steps in (1, 4):
             arguments = [*one_step, *settings, f"train.accumulation_steps={steps}"]
-            assert main(train_arguments(scenes, tmp_path / f"{name}{steps}", *arguments)) == 0
+            assert main(train_arguments(scenes, tmp_path / f"{name}{steps}", *arguments, config=PAPER_RECIPE)) == 0
         assert relative_difference(tmp_path / f"{name}4", tmp_path / f"{name}1") < tolerance
 
 

@@ -102,7 +102,7 @@ def test_parameter_groups():
 
 def test_the_rate_warms_up_and_then_falls():
     multiplier = instantiate(load_config("custom/dome_n", ["train.max_iter=1000"]).lr_multiplier)
-    assert [multiplier(step / 1000) for step in (0, 50, 100, 999)] == pytest.approx([0.01, 0.49, 0.98, 0.02], abs=0.01)
+    assert [multiplier(step / 1000) for step in (0, 20, 40, 999)] == pytest.approx([0.025, 0.49, 0.96, 0.0], abs=0.01)
 
 
 def test_the_moving_average_ramps_its_decay():

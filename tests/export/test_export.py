@@ -54,7 +54,8 @@ def test_counts_follow_the_image_at_any_batch_size(dynamic, trained, runtime):
 
 
 def test_a_released_model_gives_the_same_with_fixed_shapes(released, tmp_path):
-    assert export(released, path := tmp_path / "s.onnx", "--size", 160, 240, "--static") == 0
+    path = tmp_path / "s.onnx"
+    assert export(released, path, "--size", 160, 240, "--static") == 0
     graph = onnx.load(path).graph
     shapes = [value.type.tensor_type.shape for value in (*graph.input, *graph.value_info, *graph.output)]
     assert all(length.HasField("dim_value") for shape in shapes for length in shape.dim)
@@ -103,7 +104,8 @@ def test_the_manuals_program_needs_only_onnxruntime_and_numpy(dynamic, tmp_path)
 
 def test_int8_rounds_only_convolutions_and_reports_ap(dynamic, trained, scenes, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(command, "trace", lambda *_, **__: onnx.load(dynamic))  # The same again would take long.
-    assert export(trained / "model_final.pth", path := tmp_path / "int8.onnx", "--size", *SIZE, "--int8", scenes) == 0
+    path = tmp_path / "int8.onnx"
+    assert export(trained / "model_final.pth", path, "--size", *SIZE, "--int8", scenes) == 0
     before, after = map(float, re.findall(r"AP50 ([\d.]+) on 21 images of val", capsys.readouterr().out))
     assert after > before / 2 > 0
     nodes = onnx.load(path).graph.node

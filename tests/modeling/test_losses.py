@@ -1,13 +1,14 @@
+import math
 from dataclasses import replace
 
 import pytest
 import torch
 
-from dome_detr_d2.modeling import DRFL, HungarianMatcher
+from dome_detr_d2.modeling import DRFL, DenseSupervision, HungarianMatcher, OverlapMatcher
 from dome_detr_d2.modeling.losses.matcher import union_of
-from dome_detr_d2.modeling.structures import Targets
+from dome_detr_d2.modeling.structures import Pyramid, Targets
 
-from ..helpers import make_model, random_corners, training_input
+from ..helpers import PAPER_RECIPE, make_model, random_corners, training_input
 
 
 @pytest.mark.parametrize(
@@ -36,9 +37,37 @@ def test_padding_is_never_matched():
         assert matcher(torch.zeros(1, 1, 3, 1), boxes, torch.tensor([valid]), targets)[0, 0].tolist() == expected
 
 
+def test_every_query_on_an_object_is_matched_and_each_object_gets_its_best():
+    truth = torch.tensor([[[0.2, 0.2, 0.1, 0.1], [0.8, 0.8, 0.1, 0.1], [0.5, 0.5, 0.1, 0.1]]])
+    targets = Targets(torch.zeros(1, 3).long(), truth, torch.tensor([[True, True, False]]), counts=[2])
+    centres = [(0.2, 0.2), (0.23, 0.2), (0.26, 0.2), (0.86, 0.8), (0.88, 0.8), (0.5, 0.5), (0.8, 0.8)]
+    boxes = torch.tensor([[*centre, 0.1, 0.1] for centre in centres]).expand(2, 1, -1, -1)  # IoU 1, .54, .25, .25, .11
+    matches = OverlapMatcher(min_iou=0.4)(torch.zeros(2, 1, 7, 1), boxes, torch.arange(7)[None] < 6, targets)
+    assert matches[:, 0].tolist() == [[0, 0, -1, 1, -1, -1, -1]] * 2
+
+
+@torch.no_grad()
+def test_dense_supervision_equals_a_calculation_by_hand():
+    """With zeroed heads every token scores one half and keeps its anchor: 16 px on the finest level."""
+    selector = make_model().queries
+    for parameter in (*selector.class_head.parameters(), *selector.box_head.parameters()):
+        parameter.zero_()
+    pyramid = Pyramid([torch.randn(2, 64, 64 // s, 96 // s) for s in (4, 8, 16, 32)], (64, 96), None, None)
+    objects = [training_input(corners)["instances"] for corners in ([[35, 10, 51, 26]], [])]
+    sums = DenseSupervision(tokens=2)(selector, pyramid, Targets.from_instances(objects, (64, 96), "cpu"))
+
+    overlaps = [15 / 17, 13 / 19]  # The anchors 1 px to the left and 3 px to the right.
+    negatives = 2 * 3 * (384 + 96 + 24 + 6) - 2
+    assert sums["pairs"] == 2
+    assert sums["l1"].item() == pytest.approx(4 / 96, rel=1e-4)
+    assert sums["giou"].item() == pytest.approx(2 - sum(overlaps), rel=1e-4)
+    assert sums["vfl"].item() == pytest.approx(math.log(2) * (sum(overlaps) + negatives * 0.75 / 4), rel=1e-5)
+
+
 @torch.no_grad()
 def test_padding_adds_nothing_to_any_loss():
-    model, batch = make_model("model.queries.paqi.max_iou=0.4"), [training_input(random_corners(n)) for n in (7, 2)]
+    model = make_model("model.queries.paqi.max_iou=0.4", config=PAPER_RECIPE)
+    batch = [training_input(random_corners(n)) for n in (7, 2)]
     targets = Targets.from_instances([item["instances"] for item in batch], (96, 96), torch.device("cpu"))
     copies = model.denoiser(targets)
     outputs = model.network(torch.stack([item["image"] for item in batch]), copies)

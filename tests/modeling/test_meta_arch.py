@@ -7,7 +7,7 @@ from dome_detr_d2.checkpoint import read_checkpoint
 from dome_detr_d2.data.scenes import make_scene
 from dome_detr_d2.ops.boxes import to_corners
 
-from ..helpers import make_model, random_corners, training_input
+from ..helpers import PAPER_RECIPE, make_model, random_corners, training_input
 from ..parity.inputs import scene
 
 NO_MWAS, NO_PAQI, NO_DEFE = "model.neck.mwas=null", "model.queries.paqi=null", "model.neck.defe=null"
@@ -88,8 +88,9 @@ def assert_finite_step(model, batch, autocast=False):
     ],
 )
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "bfloat16"])
-def test_training_stays_finite(objects, autocast):
-    assert_finite_step(make_model(), [training_input(corners) for corners in objects()], autocast)
+@pytest.mark.parametrize("config", ["custom/dome_n", PAPER_RECIPE], ids=["n", "paper"])
+def test_training_stays_finite(objects, autocast, config):
+    assert_finite_step(make_model(config=config), [training_input(corners) for corners in objects()], autocast)
 
 
 def test_a_batch_may_mix_sizes():

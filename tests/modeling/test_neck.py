@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from dome_detr_d2.modeling import MWAS, WindowSelector
+from dome_detr_d2.data.density import peak_target
+from dome_detr_d2.modeling import MWAS, DeFE, WindowSelector
 from dome_detr_d2.modeling.layers import sine_code
 from dome_detr_d2.modeling.structures import Windows
 
@@ -29,6 +30,20 @@ def test_the_threshold_falls_until_a_window_is_active(peaks, expected):
 def test_spreading_activates_the_neighbours():
     assert active_windows([0.0, 0.0, 1.0, 0.0, 0.0]) == [False, False, True, False, False]
     assert active_windows([0.0, 0.0, 1.0, 0.0, 0.0], spread=True) == [False, True, True, True, False]
+
+
+@torch.no_grad()
+def test_an_absolute_map_can_be_empty():
+    peaks = [DeFE(width=8, absolute=absolute)(torch.zeros(1, 8, 8, 8), (32, 32)).max() for absolute in (False, True)]
+    assert peaks[0] == 1
+    assert peaks[1] < 0.2
+
+
+def test_the_absolute_target_peaks_at_one_for_any_size():
+    target = peak_target(torch.tensor([[8.0, 8, 13, 13], [100, 20, 201, 71]]), (90, 240))
+    assert [target[10, 10].item(), target[45, 150].item()] == pytest.approx([1, 1], abs=1e-3)
+    assert target[45, 180].item() == pytest.approx(torch.e ** (-0.5 * (30 / 30.3) ** 2), abs=1e-3)
+    assert not peak_target(torch.zeros(0, 4), (9, 7)).any()
 
 
 @torch.no_grad()

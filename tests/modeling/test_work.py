@@ -9,7 +9,7 @@ from dome_detr_d2 import Predictor
 from dome_detr_d2.data.scenes import make_scene
 
 from ..counting import count_work
-from ..helpers import make_model, random_corners, training_input
+from ..helpers import PAPER_RECIPE, make_model, random_corners, training_input
 from ..parity.inputs import scene
 
 
@@ -27,13 +27,14 @@ def test_an_image_costs_the_same_few_operators_and_reads_whatever_is_in_it(relea
     assert sparse["reads"] == dense["reads"] <= 8
 
 
-def test_a_training_steps_work_hardly_grows_with_objects_or_images():
+@pytest.mark.parametrize("config", ["custom/dome_n", PAPER_RECIPE], ids=["n", "paper"])
+def test_a_training_steps_work_hardly_grows_with_objects_or_images(config):
     def work(images, objects):
         batch = [training_input(random_corners(objects)) for _ in range(images)]
         model.zero_grad()
         return count_work(lambda: sum(model(batch).values()).backward())
 
-    model = make_model()
+    model = make_model(config=config)
     _, few, many, batch = work(1, 1), work(1, 3), work(1, 500), work(8, 3)
     assert many == few
     assert batch["reads"] == few["reads"] <= 12
@@ -57,7 +58,8 @@ def test_compiled_stages_have_no_breaks_and_settle(training):
 
     torch.compiler.reset()
     counters.clear()
-    model, graphs = make_model("model.queries.paqi.max_queries=300").train(training), CompileCounter()
+    model = make_model("model.queries.paqi.max_queries=300", config=PAPER_RECIPE).train(training)
+    graphs = CompileCounter()
     model.compile(backend=graphs)
     run(128, 3, 2)
     run(160, 7, 3)

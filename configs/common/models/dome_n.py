@@ -2,14 +2,19 @@
 
 from detectron2.config import LazyCall as L
 
-from dome_detr_d2.modeling import SlimHGNetV2
+from dome_detr_d2.modeling import DenseSupervision, OverlapMatcher, SlimHGNetV2
 
 from .dome_s import model
 
 model.width = 64
-model.backbone = L(SlimHGNetV2)(stem=16, hidden=[16, 32, 48, 64], outputs=[48, 96, 192, 256], depth=3)
+model.backbone = L(SlimHGNetV2)(stem=32, hidden=[32, 48, 64, 96], outputs=[48, 96, 192, 256], depth=3)
 model.neck.fusion.hidden = 16
 model.decoder.update(heads=4, feedforward=128, num_layers=2)
-model.queries.update(num_queries=30, anchor_size=16.0)
-model.queries.paqi.max_queries = 100
-model.denoiser.update(budget=20, max_objects=20)
+model.queries.update(num_queries=10, anchor_size=16.0)
+model.queries.paqi.max_queries = 60
+model.neck.defe.absolute = True
+
+# Many queries and tokens learn from each object. Denoising, which is another way to that, then adds only time.
+model.denoiser = None
+model.criterion.update(matcher=L(OverlapMatcher)(min_iou=0.4), dense=L(DenseSupervision)(tokens=4))
+model.criterion.weights.update(vfl=2.0, drfl=20.0)

@@ -8,7 +8,7 @@ from ...ops.boxes import to_logits
 from ...ops.indexing import compact, take, take_across
 from ..layers import MLP, Linear, class_head, in_float32, init_xavier, to_tokens
 from ..structures import Proposals, Pyramid, Queries
-from .anchors import make_anchors
+from .anchors import Anchors, make_anchors
 from .paqi import PAQI
 
 
@@ -42,7 +42,7 @@ class QuerySelector(nn.Module):
         tokens, anchors = self._candidates(pyramid)
         content = self.embed(tokens)
         logits = self.class_head(content).float()
-        boxes = (self.box_head(content).float() + to_logits(anchors)).sigmoid()
+        boxes = self.boxes(content, anchors)
 
         candidates = boxes.detach()
         kept = valid = torch.ones_like(boxes[..., 0], dtype=torch.bool)
@@ -60,11 +60,16 @@ class QuerySelector(nn.Module):
             content, logits, boxes = (take(x, index) for x in (content, logits, boxes))
         return Proposals(Queries(content.detach(), boxes.detach(), valid), logits, boxes, candidates, kept)
 
+    def anchors(self, pyramid: Pyramid) -> Anchors:
+        shapes = tuple((level.shape[2], level.shape[3]) for level in pyramid.levels)
+        return make_anchors(shapes, pyramid.image_size, self.anchor_size, self.border, pyramid.levels[0].device)
+
+    def boxes(self, content: Tensor, anchors: Tensor) -> Tensor:
+        return (self.box_head(content).float() + to_logits(anchors)).sigmoid()
+
     def _candidates(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
         """The tokens with the largest class logit, best first, and their anchors."""
-        levels = [to_tokens(level) for level in pyramid.levels]
-        shapes = tuple((level.shape[2], level.shape[3]) for level in pyramid.levels)
-        anchors = make_anchors(shapes, pyramid.image_size, self.anchor_size, self.border, levels[0].device)
+        levels, anchors = [to_tokens(level) for level in pyramid.levels], self.anchors(pyramid)
 
         # Only the chosen few need gradients, so all are ranked without, and those are embedded again.
         with torch.no_grad():

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from ...ops.boxes import generalized_iou, iou, to_corners
 from ...ops.indexing import take
 from ..decoder.fdr import EdgeBins
-from ..structures import Copies, Outputs, Predictions, Targets
+from ..decoder.selection import QuerySelector
+from ..structures import Copies, Outputs, Predictions, Pyramid, Targets
+from .dense import DenseSupervision
 from .drfl import DRFL
-from .matcher import HungarianMatcher, union_of
+from .matcher import HungarianMatcher, OverlapMatcher, union_of
 from .terms import distillation, fine_grained_localization, varifocal
 
 PER_PIXEL_LOSSES = ("loss_drfl",)  # The others are means over objects or their queries.
@@ -27,10 +29,18 @@ class Divisors:
 
 
 class Criterion(nn.Module):
-    """`weights` has the keys vfl, l1, giou, fgl, ddf and drfl."""
+    """`weights` has the keys vfl, l1, giou, fgl, ddf and drfl. `dense` replaces the selector's own losses."""
 
-    def __init__(self, *, matcher: HungarianMatcher, drfl: DRFL, weights: dict[str, float]) -> None:
+    def __init__(
+        self,
+        *,
+        matcher: HungarianMatcher | OverlapMatcher,
+        drfl: DRFL,
+        weights: dict[str, float],
+        dense: DenseSupervision | None = None,
+    ) -> None:
         super().__init__()
+        self.dense = dense
         self.matcher = matcher
         self.drfl = drfl
         self.weights = dict(weights)
@@ -49,8 +59,11 @@ class Criterion(nn.Module):
         boxes = torch.cat([predictions.boxes, predictions.pre_boxes[None], proposals.boxes[None]])
         matches = self.matcher(logits, boxes, predictions.valid, targets)
         union = union_of(matches)
+        if self.dense is not None:
+            logits, boxes, matches = logits[:-1], boxes[:-1], matches[:-1]
 
-        divisors = _count(targets.valid, union, predictions.valid)
+        one_to_one = isinstance(self.matcher, HungarianMatcher)
+        divisors = _count(targets.valid if one_to_one else union >= 0, union, predictions.valid)
         # DDF balances paired queries against the others by the roots of their numbers, for the copies too.
         balance = torch.stack([divisors.pairs, divisors.others]).sqrt()
         balance = balance / balance.sum()
@@ -68,6 +81,13 @@ class Criterion(nn.Module):
             losses["loss_drfl"] = self.weights["drfl"] * self.drfl(outputs.pyramid.density, density)[None]
         return losses
 
+    def dense_losses(self, selector: QuerySelector, pyramid: Pyramid, targets: Targets) -> dict[str, Tensor]:
+        if self.dense is None:
+            return {}
+        sums = self.dense(selector, pyramid, targets)
+        pairs = _mean_over_ranks(sums.pop("pairs")[None])
+        return {f"loss_{name}_dense": self.weights[name] * total / pairs for name, total in sums.items()}
+
     def _losses(
         self,
         predictions: Predictions,
@@ -83,7 +103,8 @@ class Criterion(nn.Module):
         corners = to_corners(boxes)
         image = torch.arange(len(union), device=union.device)[:, None]
         own_classes = targets.classes[image, matches].masked_fill(matches < 0, -1)
-        own_iou = iou(corners.detach(), to_corners(targets.boxes[image, matches]))
+        is_true = own_classes[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+        quality = iou(corners.detach(), to_corners(targets.boxes[image, matches]))[..., None] * is_true
 
         paired, other = union >= 0, (union < 0) & predictions.valid
         true_boxes = take(targets.boxes, union.clamp(min=0))
@@ -94,7 +115,7 @@ class Criterion(nn.Module):
         true_bins = self.bins.encode(true_boxes, predictions.pre_boxes.detach())
 
         by_query = {
-            "vfl": varifocal(logits, own_classes, own_iou) * (predictions.valid / divisors.objects),
+            "vfl": varifocal(logits, quality, is_true) * (predictions.valid / divisors.objects),
             "l1": (boxes - true_boxes).abs().sum(-1) * pair_weight,
             "giou": (1 - generalized_iou(corners, true_corners)) * pair_weight,
             "fgl": fine_grained_localization(predictions.edges, *true_bins) * edge_weight,
@@ -104,8 +125,12 @@ class Criterion(nn.Module):
 
 
 def _count(objects: Tensor, pairs: Tensor, valid: Tensor) -> Divisors:
-    """Counts averaged over the ranks, so that DDP's mean gradient is that of the whole batch on one rank."""
-    counts = torch.stack([objects.sum(), (pairs >= 0).sum(), (valid & (pairs < 0)).sum()]).float()
+    return Divisors(*_mean_over_ranks(torch.stack([objects.sum(), (pairs >= 0).sum(), (valid & (pairs < 0)).sum()])))
+
+
+def _mean_over_ranks(counts: Tensor) -> Tensor:
+    """With such divisors, DDP's mean gradient is that of the whole batch on one rank."""
+    counts = counts.float()
     if comm.get_world_size() > 1:
         torch.distributed.all_reduce(counts)
-    return Divisors(*(counts.clamp(min=1) / comm.get_world_size()))
+    return counts.clamp(min=1) / comm.get_world_size()

@@ -1,4 +1,4 @@
-"""Hungarian matching of every output's queries to the objects."""
+"""Matches every output's queries to the objects."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,10 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...ops.boxes import generalized_iou, to_corners
+from ...ops.boxes import generalized_iou, iou, to_corners
 from ..structures import Targets
+
+_LEAST_IOU = 0.05
 
 
 @dataclass(kw_only=True)
@@ -56,6 +58,26 @@ class HungarianMatcher:
         for true, predicted in zip(true_boxes.T, boxes.movedim(-1, 0).contiguous(), strict=True):  # cx, cy, w, h
             cost.add_((true[:, None] - predicted[:, None]).abs_(), alpha=self.l1_weight)
         return cost.add_(class_cost.transpose(1, 2)[:, true_classes])
+
+
+@dataclass(kw_only=True)
+class OverlapMatcher:
+    """Matches every query to the object that its first box overlaps most, by at least `min_iou`. Not in the paper.
+
+    Several queries learn from each object, which is faster than one to one. Their duplicates then need the final NMS.
+    """
+
+    min_iou: float
+
+    @torch.no_grad()
+    def __call__(self, logits: Tensor, boxes: Tensor, valid: Tensor, targets: Targets) -> Tensor:
+        """As `HungarianMatcher`. The last of `boxes` are the query selector's, and all outputs get their matches."""
+        overlap = iou(to_corners(boxes[-1])[:, :, None], to_corners(targets.boxes)[:, None])
+        overlap *= valid[..., None] & targets.valid[:, None]
+        best, objects = overlap.max(2)
+        # An object that no query overlaps enough still gets its best one.
+        matched = (best >= self.min_iou) | ((best == overlap.amax(1).gather(1, objects)) & (best > _LEAST_IOU))
+        return objects.masked_fill(~matched, -1).expand(len(logits), -1, -1)
 
 
 def union_of(matches: Tensor) -> Tensor:

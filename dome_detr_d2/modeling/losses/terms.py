@@ -7,16 +7,8 @@ from torch.nn import functional as F
 _TEMPERATURE = 5.0
 
 
-def varifocal(logits: Tensor, classes: Tensor, quality: Tensor) -> Tensor:
-    """VFL (...): a matched query's class learns its box's IoU, and every other logit learns zero.
-
-    Args:
-        logits: (..., K).
-        classes: (...), or -1 where the query has no object.
-        quality: (...), the IoU with that object.
-    """
-    is_true = classes[..., None] == torch.arange(logits.shape[-1], device=logits.device)
-    target = quality[..., None] * is_true
+def varifocal(logits: Tensor, target: Tensor, is_true: Tensor) -> Tensor:
+    """VFL (...) from three of (..., K): a matched query's class learns its box's IoU, and every other logit zero."""
     weight = torch.where(is_true, target, 0.75 * logits.detach().sigmoid().square())
     return F.binary_cross_entropy_with_logits(logits, target, weight, reduction="none").sum(-1)
 

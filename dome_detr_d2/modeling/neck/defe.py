@@ -31,19 +31,27 @@ class ChannelGate(nn.Module):
 
 
 class DeFE(nn.Module):
-    """Predicts where the objects are from the finest level, P2."""
+    """Predicts where the objects are from the finest level, P2.
 
-    def __init__(self, *, width: int) -> None:
+    Args:
+        absolute: the paper divides each image's map by its maximum, so an empty tile looks as full as a crowded one.
+            An absolute map is left as it is, and is trained on `peak_target`.
+    """
+
+    def __init__(self, *, width: int, absolute: bool = False) -> None:
         super().__init__()
+        self.absolute = absolute
         self.entry = nn.Conv2d(width, width, 1)
         self.context = nn.Sequential(*(SeparableBlock(width, dilation) for dilation in (1, 2, 3)))
         self.gate = ChannelGate(width)
         self.detail = nn.Sequential(*(SeparableBlock(width, 1) for _ in range(2)))
         self.head = nn.Conv2d(width, width // 2, 3, padding=1)
         self.output = nn.Conv2d(width // 2, 1, 1)
+        if absolute:
+            nn.init.constant_(self.output.get_parameter("bias"), -2.5)  # Most of an image is empty.
 
     def forward(self, p2: Tensor, image_size: Size) -> Tensor:
-        """The density map (B, height, width) at the image's size, divided by each image's own maximum."""
+        """The density map (B, height, width) at the image's size, from 0 to 1."""
         # Pooling commutes with the 1x1 convolution, and going first leaves it a quarter of the work.
         x = self.entry(F.avg_pool2d(p2, 2, ceil_mode=True))
         logits = self._logits(self.detail(self.gate(self.context(x)))).float()
@@ -51,7 +59,7 @@ class DeFE(nn.Module):
         density = F.interpolate(density, scale_factor=2, mode="bilinear")[:, 0]
         # Strides round a size up or down; a negative padding crops.
         density = F.pad(density, (0, image_size[1] - density.shape[2], 0, image_size[0] - density.shape[1]))
-        return density / density.amax((1, 2), keepdim=True).clamp(min=1e-12)
+        return density if self.absolute else density / density.amax((1, 2), keepdim=True).clamp(min=1e-12)
 
     def _logits(self, x: Tensor) -> Tensor:
         """`output(head(x))` as one convolution with one output channel, as nothing non-linear lies between them."""
