@@ -21,6 +21,8 @@ train.max_iter = "${dataset.fitted.max_iter}"
 dataloader.train.steps_per_image = "${dataset.fitted.steps_per_image}"
 dataloader.train.mapper.cached_images = "${dataset.fitted.cached_images}"
 
+dataloader.train.mapper.augmentations[0].update(around_objects=0.6, tries=3)
+
 # Small crops are quick to make, and workers would only compete with the network for the cores.
 dataloader.train.num_workers = dataloader.test.num_workers = 0
 

@@ -11,8 +11,9 @@ from .arguments import make_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns the exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A class name must not end a run in an ASCII locale.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A name must not end a run in an ASCII locale.
     parser = make_parser()
     args, rest = parser.parse_known_args(argv)
     if "overrides" in args and not any(word.startswith("-") for word in rest):

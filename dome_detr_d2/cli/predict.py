@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import count, groupby
 from typing import Any, TypeVar
 
@@ -84,13 +84,9 @@ class _Work:
             found = self._detect(some)
             if raster is None:
                 yield from map(self._save, found) if self.explain else map_ahead(self._save, found, _AHEAD)
-                continue
-            try:
-                done = list(found)
-            except UserError as error:
-                self._report(raster, error)
             else:
-                yield from map(self._save, done)
+                with self._alone(raster):
+                    yield from map(self._save, found)
 
     def _detect(self, images: Iterable[tuple[Tag, Pixels]]) -> Iterator[tuple[Tag, Pixels, Instances]]:
         under_way: deque[tuple[Tag, Pixels]] = deque()
@@ -104,50 +100,48 @@ class _Work:
             yield *under_way.popleft(), found
 
     def _open(self, item: Input) -> "Pixels | None":
-        try:
+        with self._alone(item):
             return open_image(item.path, self.predictor.detector.preprocessing)
-        except UserError as error:
-            self._report(item, error)
-            self.bar.update()
-            return None
+        self.bar.update()
+        return None
 
     def _save(self, job: tuple[tuple[int, Input], Pixels, Instances]) -> Entry:
         (image_id, item), image, found = job
         names, detections = self.predictor.class_names, Detections.from_instances(found, image_id)
         if not isinstance(image, np.ndarray) and image.is_georeferenced:
-            write_geojson(detections, self.class_fields, image.to_wgs84, item.geojson)
+            with self._alone(item):
+                write_geojson(detections, self.class_fields, image.to_wgs84, item.geojson)
         elif item.path.suffix.lower() in (".tif", ".tiff"):
             self.bar.write(f"No map for {item.name}: that needs a coordinate system, and the geo extra.", sys.stderr)
-        write_picture(draw_detections(image, found, names), item.drawing)
-        if self.explain:
-            try:
-                pixels = whole(image, item.path)
-            except UserError as error:
-                self.bar.write(f"Not explained: {error}", sys.stderr)
-            else:
-                explanation = self.predictor.explain(pixels[..., ::-1])
+        with self._alone(item):
+            write_picture(draw_detections(image, found, names), item.drawing)
+            if self.explain:
+                explanation = self.predictor.explain_rgb(pixels := whole(image, item.path))
                 write_picture(draw_explanation(pixels, found, explanation, names), item.explanation)
         return {"image_id": image_id, "file_name": item.name}, detections
 
     def _video(self, item: Input, ids: Iterator[int]) -> Iterator[Entry]:
-        try:
-            video = Video(item.path)
-        except UserError as error:
-            self._report(item, error)
-            return
-        end, names, frames = self.bar.n + 1, self.predictor.class_names, 0
-        self.predictor.detector.on_progress = lambda share: self.bar.update(min(share / video.length, end - self.bar.n))
-        with ExitStack() as stack:
-            for frames, (time, image, found) in enumerate(self._detect(video.frames()), start=1):
+        with self._alone(item), ExitStack() as stack:
+            video, detector = Video(item.path), self.predictor.detector
+            end, names, frames = self.bar.n + 1, self.predictor.class_names, 0
+            detector.on_progress = lambda share: self.bar.update(min(share / video.length, end - self.bar.n))
+            images = ((time, detector.preprocessing.take_bands(frame, item.path)) for time, frame in video.frames())
+            for frames, (time, image, found) in enumerate(self._detect(images), start=1):
                 if frames == 1:
                     size = (image.shape[0] + tallest_legend(image.shape[1], names), image.shape[1])
                     add_frame = stack.enter_context(video_writer(item.drawing, video.rate, size))
                 add_frame(draw_detections(image, found, names))
                 fields = {"image_id": next(ids), "file_name": item.name, "frame": frames - 1, "time": round(time, 4)}
                 yield fields, Detections.from_instances(found, 0)
-        if frames < (1 - _ESTIMATE_ERROR) * video.length:
-            self._report(item, f"Only {frames} of the {video.length} frames of {item.path} could be read.")
+            stack.close()  # What could be read is kept.
+            if frames < (1 - _ESTIMATE_ERROR) * video.length:
+                raise UserError(f"Only {frames} of the {video.length} frames of {item.path} could be read.")
 
-    def _report(self, item: Input, error: object) -> None:
-        self.failed.add(item.name)
-        self.bar.write(f"error: {error}", sys.stderr)
+    @contextmanager
+    def _alone(self, item: Input) -> Iterator[None]:
+        """What goes wrong with one file is reported, and costs no other."""
+        try:
+            yield
+        except UserError as error:
+            self.failed.add(item.name)
+            self.bar.write(f"error: {error}", sys.stderr)

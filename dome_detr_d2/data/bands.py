@@ -40,6 +40,10 @@ class Rendering:
             raise UserError(f"{name} has {count} bands, but the model reads the bands {bands}. Choose others.")
         return bands * (3 // len(bands))
 
+    def take_bands(self, values: np.ndarray, name: object) -> np.ndarray:
+        bands = self.choose_bands(values.shape[2], name)
+        return values[..., :3] if bands == [1, 2, 3] else values.take(np.subtract(bands, 1), axis=2)
+
 
 AS_IT_IS = Rendering()
 

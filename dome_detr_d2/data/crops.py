@@ -25,18 +25,26 @@ class PaddedCrop(T.CropTransform):
 class ObjectCrop(T.Augmentation):
     """A square crop of `size` px. With probability `around_objects` it holds a random object's centre.
 
-    Tiny objects cover so little of an image that most crops placed at random would show only background.
+    Tiny objects cover so little of an image that most crops placed at random would show only background. The
+    others are the most detailed of `tries` random crops: false detections come from clutter, not from empty ground.
     """
 
-    def __init__(self, *, size: int, around_objects: float) -> None:
+    def __init__(self, *, size: int, around_objects: float, tries: int = 1) -> None:
         super().__init__()
         self._init(locals())
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray) -> T.Transform:
         extent = np.array(image.shape[1::-1])
         if len(boxes) and np.random.rand() < self.around_objects:
-            point = boxes[np.random.randint(len(boxes))].reshape(2, 2).mean(0)
-        else:
-            point = np.random.rand(2) * extent
+            return self._over(boxes[np.random.randint(len(boxes))].reshape(2, 2).mean(0), extent)
+        crops = [self._over(np.random.rand(2) * extent, extent) for _ in range(max(self.tries, 1))]
+        return crops[0] if len(crops) == 1 else max(crops, key=lambda crop: _detail(image, crop))
+
+    def _over(self, point: np.ndarray, extent: np.ndarray) -> PaddedCrop:
         x0, y0 = (point - np.random.rand(2) * self.size).clip(0, np.maximum(extent - self.size, 0)).round().astype(int)
         return PaddedCrop(x0, y0, self.size, self.size)
+
+
+def _detail(image: np.ndarray, crop: PaddedCrop) -> float:
+    sparse = np.asarray(image[crop.y0 : crop.y0 + crop.h, crop.x0 : crop.x0 + crop.w])[::4, ::4]
+    return float(np.abs(np.diff(sparse.astype(np.int16), axis=0)).sum())

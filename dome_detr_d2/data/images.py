@@ -124,8 +124,7 @@ def _values(image: Image.Image, path: PathLike | None, rendering: Rendering) -> 
             image = ImageOps.exif_transpose(image)
         as_it_is = deep or image.mode == "RGB" or (rendering.bands and image.mode == "RGBA")
         values = np.atleast_3d(np.asarray(image if as_it_is else image.convert("RGB")))
-    bands = rendering.choose_bands(values.shape[2], name)
-    return values[..., :3] if bands == [1, 2, 3] else values.take(np.subtract(bands, 1), axis=2)
+    return rendering.take_bands(values, name)
 
 
 def _render(values: np.ndarray, rendering: Rendering) -> np.ndarray:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -31,6 +32,7 @@ def read_label_folder(root: Path, files: list[PurePath]) -> tuple[str, dict[str,
     if not (label_of := pair_labels(labels, images, root)):
         return kind, {}
     description = yolo.find_description(root, files) if kind == "YOLO" else None
+    read = partial(yolo.read_labels, keypoints=description.keypoints) if description else READERS[kind].read_labels
     find_split = SplitFinder(root, description.places if description else {}, others)
     folders = {image.parent for image in label_of}
     named = {image: find_split(image, label_of.get(image)) for image in images if image.parent in folders}
@@ -50,7 +52,7 @@ def read_label_folder(root: Path, files: list[PurePath]) -> tuple[str, dict[str,
             if label is None:
                 split.problems.note("images without a label file, which in YOLO's format show no objects", image)
             else:
-                READERS[kind].read_labels(root / label, record, split.problems)
+                read(root / label, record, split.problems)
     for label in sorted(set(labels) - set(label_of.values())):
         splits.of(find_split(label, None)).problems.note("label files without an image, left out", label)
 

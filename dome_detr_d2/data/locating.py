@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path, PurePath, PureWindowsPath
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from ..errors import UserError
 from ..files import comparable, shared_ending
@@ -21,8 +21,7 @@ class ImageLocator:
 
     def locate(self, names: list[str], source: PurePath) -> list[Path | None]:
         """The file for each name that `source` lists, or None. Another image never stands in for a missing one."""
-        # Label Studio lists some images by their URLs.
-        listed = [PureWindowsPath(name if self._has(name) else unquote(name)) for name in names]
+        listed = [PureWindowsPath(name if self._has(name) else _path_in_url(name)) for name in names]
         candidates = [self._by_name.get(comparable(path.name), []) for path in listed]
         own = split_of(source)
         if own is not None and any(split_of(file.parent) == own for files in candidates for file in files):
@@ -41,7 +40,7 @@ class ImageLocator:
         ]
 
     def _has(self, name: str) -> bool:
-        return "%" not in name or comparable(PureWindowsPath(name).name) in self._by_name
+        return comparable(PureWindowsPath(name).name) in self._by_name
 
     def _closest(self, options: list, wanted: PurePath, source: PurePath) -> PurePath | None:
         """The option whose path ends most like `wanted`."""
@@ -55,6 +54,12 @@ class ImageLocator:
         if len(best) > 1:
             raise UserError(f"{self.root / source}: {wanted} could be {best[0]} or {best[1]}. Remove or rename one.")
         return best[0]
+
+
+def _path_in_url(name: str) -> str:
+    """Label Studio lists some images by their URLs, and local ones as /data/local-files/?d=PATH."""
+    path, _, query = name.partition("?")
+    return parse_qs(query).get("d", [unquote(path)])[0]
 
 
 def _of_split(files: list[PurePath], listed: PurePath, split: str) -> list[PurePath]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.transform import AffineTransformer, GCPTransformer
@@ -78,8 +79,10 @@ class Raster:
         try:
             with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
                 yield
-        except RasterioError as error:
+        except (RasterioError, CPLE_BaseError) as error:
             raise UserError(f"Cannot read the image {self.path}: {error.__cause__ or error}") from error
+        except UnicodeError as error:
+            raise UserError(f"Cannot read the image {self.path}: GDAL takes only names in UTF-8.") from error
 
     def _read_sparsely(self, step: int) -> tuple[np.ndarray, np.ndarray | None]:
         return self._read(size=(-(-self.shape[0] // step), -(-self.shape[1] // step)))

@@ -1,5 +1,6 @@
 """What every reader gives: Detectron2's dataset dicts, their classes, and an account of what was wrong."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,13 @@ def make_annotation(box: Sequence[float], category: object, **more: object) -> d
 def enclosing_box(xs: Sequence[float], ys: Sequence[float]) -> list[float]:
     left, top = min(xs), min(ys)
     return [left, top, max(xs) - left, max(ys) - top]
+
+
+def around_turned(box: Sequence[float], degrees: float) -> list[float]:
+    """The upright box around (x, y, w, h) turned about its centre. CVAT gives a box as it was before the turn."""
+    (x, y, w, h), cos, sin = box, abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    across, down = w * cos + h * sin, w * sin + h * cos
+    return [x + (w - across) / 2, y + (h - down) / 2, across, down]
 
 
 @dataclass

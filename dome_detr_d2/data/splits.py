@@ -5,13 +5,18 @@ from functools import lru_cache
 from pathlib import PurePath
 
 _WORDS = {"train": "train|training", "val": "val|valid|validate|validation", "test": "test|testing"}
+_SURELY = re.compile("|".join([*_WORDS.values(), r".*\.json"]), re.IGNORECASE)
 UNSPLIT = "all"
 
 
 @lru_cache(maxsize=1024)
 def split_name(path: PurePath) -> str | None:
-    """The word for a split, as it is spelled, in the innermost part of `path` that has one."""
-    for part in reversed(path.parts):
+    """The word for a split, as it is spelled, in the innermost part of `path` that has one.
+
+    A folder that is named just that comes before one that merely holds the word, so train/test_site is for training.
+    """
+    outwards = path.parts[::-1]
+    for part in (*filter(_SURELY.fullmatch, outwards), *outwards):
         for words in _WORDS.values():
             if found := re.search(rf"(?<![a-z])({words})(?![a-z])", part, re.IGNORECASE | re.ASCII):
                 return found[0]

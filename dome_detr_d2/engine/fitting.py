@@ -33,7 +33,7 @@ def fit_levels(cfg: DictConfig, records: Sequence[Record]) -> None:
         return
     rendering = instantiate(cfg.dataloader.preprocessing)
     samples = [sample_deep_values(record["file_name"], rendering) for record in spread_over(records, _IMAGES_TO_SAMPLE)]
-    if deep := [sample.ravel()[:: len(samples) | 1] for sample in samples if sample is not None]:
+    if deep := [sample.reshape(-1, 3)[:: len(samples)] for sample in samples if sample is not None]:
         cfg.dataloader.preprocessing.levels = cfg.dataset.levels = low, high = measure_levels(deep)
         logger.info(f"Images have more than 8 bits: {low:g} becomes black and {high:g} white (dataset.levels).")
 
@@ -48,6 +48,7 @@ def fit_settings(cfg: DictConfig, records: Sequence[Record], start: Checkpoint |
         adopt_settings(cfg, start)
     if "max_iter" in fitted:  # The same number of pixels in all.
         fitted.max_iter = 100 * max(round(usual.max_iter * (usual.crop_size / cfg.dataset.crop_size) ** 2 / 100), 1)
+        fitted.crop_size = cfg.dataset.crop_size  # The saved config must give the same length again.
     if not resumes:
         wanted = 10 * math.ceil(_QUERIES_PER_OBJECT * crowd_size(records, cfg.dataset.crop_size) / 10)
         most = max(min(wanted, _MOST_QUERIES), usual.max_queries)

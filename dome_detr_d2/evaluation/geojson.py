@@ -32,7 +32,7 @@ def write_geojson(
             some = found[start : start + _AT_ONCE]
             corners = some.boxes[:, None, :2] + _RING * some.boxes[:, None, 2:]
             rings = _anticlockwise(to_wgs84(corners.reshape(-1, 2)).reshape(corners.shape))
-            if not np.isfinite(rings).all():
+            if not (np.abs(rings) <= (360, 90)).all():
                 raise UserError(f"Cannot write {path}: the image's georeferencing puts it outside the Earth.")
             columns = (rings.reshape(len(some), -1), some.classes, some.scores, some.boxes)
             rows = zip(*(column.tolist() for column in columns), strict=True)

@@ -74,7 +74,8 @@ class ExportedNetwork:
         height, width = as_size(self.preprocessing.size)
         if tile is not None and not self.preprocessing.stretch and not 0 < tile <= min(height, width):
             raise UserError(
-                f"This export takes {height} x {width} px, so a tile cannot be larger. Export with another --size."
+                f"This export takes only {height} x {width} px, so neither larger tiles nor whole images. "
+                "Export with another --size."
             )
 
     def __call__(self, tiles: np.ndarray) -> Found:

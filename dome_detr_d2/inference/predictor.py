@@ -103,9 +103,13 @@ class Predictor:
 
     def explain(self, image: ImageLike) -> Explanation:
         """The density map, the active windows and the queries behind an image's detections."""
+        return self.explain_rgb(whole(self._as_rgb(image), "The image"))
+
+    def explain_rgb(self, image: np.ndarray) -> Explanation:
+        """`explain` for an image as `read_image` gives it."""
         if not isinstance(self.network, TorchNetwork):
             raise UserError("An export gives only detections. To explain them, use its checkpoint.")
-        return explain(self.network, self.detector.preprocessing, whole(self._as_rgb(image), "The image"))
+        return explain(self.network, self.detector.preprocessing, image)
 
     def stream_rgb(self, images: Iterable[Pixels]) -> Iterator[Instances]:
         """`stream` for images as `open_image` gives them."""
@@ -124,7 +128,7 @@ class Predictor:
             raise UserError(
                 f"An image array must be BGR (height, width, 3) in uint8, not {image.shape} in {image.dtype}."
             )
-        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+        return self.detector.preprocessing.take_bands(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), "The image")
 
 
 def _in_pytorch(checkpoint: Checkpoint, device: torch.device, precision: str, compile: bool) -> TorchNetwork:

@@ -43,6 +43,17 @@ def test_a_cut_off_geotiff_costs_only_itself_and_a_users_map_is_kept(predict, tm
     assert read_json(tmp_path / "out/a.tif.geojson") == {}
 
 
+def test_a_geotiff_off_the_earth_or_with_an_odd_name_costs_only_its_map(predict, tmp_path):
+    image = make_scene(3, 96, 96).image
+    write_geotiff(tmp_path / "in/degrees.tif", image, crs="EPSG:4326")
+    write_geotiff(tmp_path / "in/far.tif", image, transform=(0.3, 0, 5e9, 0, -0.3, 5e9))
+    write_geotiff(good := tmp_path / "in/good.tif", image)
+    good.with_name(os.fsdecode(b"caf\xe9.tif")).write_bytes(good.read_bytes())
+    assert predict(tmp_path / "in") == 1
+    assert [file.name for file in (tmp_path / "out").glob("*.geojson")] == ["good.tif.geojson"]
+    assert len({found["file_name"] for found in read_json(tmp_path / "out/detections.json")}) == 3
+
+
 def test_a_video_gives_a_video_and_detections_by_frame(predict, trained, tmp_path, capsys):
     (folder := tmp_path / "in").mkdir()
     frames = [make_scene(seed, 90, 150).image[..., ::-1] for seed in (3, 5, 6)]

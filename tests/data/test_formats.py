@@ -117,6 +117,7 @@ def test_a_yolo_export_with_gaps(tmp_path):
     [
         (["images/train/1.jpg", "images/val/1.jpg"], ["labels/train/1.txt", "labels/val/1.txt"], {}),
         (["train/1.jpg", "val/1.jpg"], ["train/1.txt", "val/1.txt"], {}),
+        (["train/test_site/1.jpg", "val/train_yard/1.jpg"], ["train/test_site/1.txt", "val/train_yard/1.txt"], {}),
         (
             ["img/1.jpg", "img/2.jpg"],
             ["txt/1.txt", "txt/2.txt"],
@@ -179,6 +180,28 @@ def test_what_is_ambiguous_names_its_place(tmp_path, kind, labels, message):
 def test_a_spreadsheets_error_is_not_a_comment(tmp_path):
     with pytest.raises(UserError, match="line 3"):
         read_folder(one_image(tmp_path, "VisDrone", "# checked\n20,10,40,30,1,4,0,0\n#REF!,50,10,20,1,5,0,1\n"))
+
+
+def test_a_first_row_of_nans_is_not_a_heading(tmp_path):
+    with pytest.raises(UserError, match="line 1"):
+        read_folder(one_image(tmp_path, "YOLO", f"0 nan nan nan nan\n{CAR}"))
+
+
+def test_keypoints_are_not_a_polygon(tmp_path):
+    write(tmp_path, {"a.jpg": None, "a.txt": f"{CAR} 0.9 0.9", "data.yaml": "kpt_shape: [1, 2]\nnames: [car]"})
+    assert boxes(read_folder(tmp_path).splits["all"]) == TRUTH[:1]
+
+
+def test_cvats_turned_voc_box(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes></object>"
+    labels = f"<annotation>{OBJECT.format('car', 25, 5, 55, 45).replace('</object>', turn)}</annotation>"
+    assert boxes(read_folder(one_image(tmp_path, "Pascal VOC", labels)).splits["all"]) == TRUTH[:1]
+
+
+@pytest.mark.parametrize("listed", ["/data/local-files/?d=site/a%20b.png", "https://example.org/a%20b.png?expires=1"])
+def test_label_studios_urls(tmp_path, listed):
+    write_coco(tmp_path / "result.json", tmp_path / "images", ["a b.png"], images=[{"id": 0, "file_name": listed}])
+    assert read_folder(tmp_path).splits["all"].records[0]["file_name"] == str(tmp_path / "images/a b.png")
 
 
 def test_a_category_without_a_name_goes_by_its_id(tmp_path):

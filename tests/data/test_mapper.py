@@ -88,3 +88,14 @@ def test_scenes_are_seeded_and_range_from_empty_to_crowded():
     assert (sides.min(), sides.max()) == (3, 30)
     assert min(len(scene.boxes) for scene in made) == 0
     assert max(len(scene.boxes) for scene in made) > 80
+
+
+def test_background_crops_prefer_detail():
+    image = np.zeros((64, 640, 3), np.uint8)
+    image[::8, :128] = 255
+    np.random.seed(0)
+    crops = [
+        [ObjectCrop(size=64, around_objects=0, tries=n).get_transform(image, []) for _ in range(200)] for n in (1, 3)
+    ]
+    plain, choosy = (np.mean([crop.x0 < 128 for crop in some]) for some in crops)
+    assert (plain, choosy) == pytest.approx((0.25, 1 - 0.75**3), abs=0.08)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from detectron2.structures import BoxMode
 
-from dome_detr_d2 import Predictor
+from dome_detr_d2 import Predictor, UserError
 from dome_detr_d2.cli import main
 from dome_detr_d2.config import load_config
 from dome_detr_d2.data import mapper
@@ -13,7 +13,7 @@ from dome_detr_d2.data.folder import read_folder
 from dome_detr_d2.data.images import read_image
 from dome_detr_d2.data.loaders import TrainLoader
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.engine.fitting import fit_settings
+from dome_detr_d2.engine.fitting import fit_levels, fit_settings
 
 from ..helpers import load, read_json, train_arguments, write_geotiff
 
@@ -35,7 +35,10 @@ def test_a_deep_multi_band_crowd(tmp_path):
 
     predictor = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, device="cpu")
     rendered = np.round((bands[..., 2:] - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
-    assert predictor(tmp_path / "data/a.tif").scores.tolist() == predictor(rendered).scores.tolist()
+    expected = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, bands=[1, 2, 3])(rendered).scores.tolist()
+    assert predictor(tmp_path / "data/a.tif").scores.tolist() == expected
+    with pytest.raises(UserError, match="has 3 bands"):
+        predictor(rendered)
 
     # Evaluation needs no reminder of either.
     assert (
@@ -43,7 +46,14 @@ def test_a_deep_multi_band_crowd(tmp_path):
         == 0
     )
     scores = [found["score"] for found in read_json(tmp_path / "run/inference/coco_instances_results.json")]
-    assert scores == pytest.approx(predictor(rendered).scores.tolist(), abs=1e-4)
+    assert scores == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("images", [2, 3, 50])
+def test_levels_span_all_three_bands(tmp_path, images):
+    write_geotiff(tmp_path / "a.tif", np.full((30, 30, 3), [100, 2000, 4000], np.uint16))
+    fit_levels(cfg := load_config("custom/dome_n"), [{"file_name": tmp_path / "a.tif"}] * images)
+    assert cfg.dataset.levels == [100, 4000]
 
 
 def fitted(side, images=3, pixels=1000, overrides=()):
@@ -59,6 +69,12 @@ def test_crops_and_anchors_follow_the_objects_and_the_work_stays_the_same(side, 
     cfg, usual = fitted(side), load_config("custom/dome_n")
     assert (cfg.dataloader.preprocessing.size, cfg.model.queries.anchor_size) == (crop, anchor)
     assert cfg.train.max_iter * crop**2 == pytest.approx(usual.train.max_iter * usual.dataset.crop_size**2, rel=0.03)
+
+
+def test_a_fitted_config_keeps_its_length_when_it_is_used_again():
+    length = (cfg := fitted(3, overrides=["dataset.crop_size=256"])).train.max_iter
+    fit_settings(cfg, [{"annotations": [{"bbox": [0, 0, 3, 3], "bbox_mode": BoxMode.XYWH_ABS}]}], None, resumes=False)
+    assert cfg.train.max_iter == length
 
 
 def test_a_users_setting_prevails():

@@ -54,7 +54,7 @@ def test_dense_supervision_equals_a_calculation_by_hand():
         parameter.zero_()
     pyramid = Pyramid([torch.randn(2, 64, 64 // s, 96 // s) for s in (4, 8, 16, 32)], (64, 96), None, None)
     objects = [training_input(corners)["instances"] for corners in ([[35, 10, 51, 26]], [])]
-    sums = DenseSupervision(tokens=2)(selector, pyramid, Targets.from_instances(objects, (64, 96), "cpu"))
+    sums = DenseSupervision(tokens=2)(selector, pyramid, Targets.from_instances(objects, (64, 96), "cpu"), focal=True)
 
     overlaps = [15 / 17, 13 / 19]  # The anchors 1 px to the left and 3 px to the right.
     negatives = 2 * 3 * (384 + 96 + 24 + 6) - 2

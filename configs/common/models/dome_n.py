@@ -16,5 +16,5 @@ model.neck.defe.absolute = True
 
 # Many queries and tokens learn from each object. Denoising, which is another way to that, then adds only time.
 model.denoiser = None
-model.criterion.update(matcher=L(OverlapMatcher)(min_iou=0.4), dense=L(DenseSupervision)(tokens=4))
-model.criterion.weights.update(vfl=2.0, drfl=20.0)
+model.criterion.update(matcher=L(OverlapMatcher)(min_iou=0.4), dense=L(DenseSupervision)(tokens=4), focal=False)
+model.criterion.weights.drfl = 20.0

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import UserError
 from ..classes import CategoryId, Classes, id_order
-from ..records import Record, Split, enclosing_box, make_annotation
+from ..records import Record, Split, around_turned, enclosing_box, make_annotation
 
 
 def id_key(image_id: object) -> str:
@@ -87,8 +87,5 @@ def _box(annotation: dict[str, Any]) -> list[float]:
         raise ValueError(f"bbox must be four numbers (x, y, width, height), not {annotation.get('bbox')}")
     attributes = annotation.get("attributes")
     if isinstance(attributes, dict) and isinstance(degrees := attributes.get("rotation"), int | float) and degrees:
-        # CVAT gives a turned box as it was before the turn.
-        (x, y, w, h), cos, sin = box, abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
-        across, down = w * cos + h * sin, w * sin + h * cos
-        return [x + (w - across) / 2, y + (h - down) / 2, across, down]
+        return around_turned(box, degrees)
     return box

@@ -46,4 +46,5 @@ def numbers(fields: Sequence[str]) -> list[float]:
 
 def _is_heading(line: str) -> bool:
     words = re.split(r"[\s,;|\"']+", line)
-    return any(map(str.isalpha, line)) and sum(len(numbers([word])) for word in words) < _FEWEST_NUMBERS
+    numeric = [word for word in words if numbers([word]) or word.lower().lstrip("-") in ("nan", "inf")]
+    return any(map(str.isalpha, line)) and len(numeric) < _FEWEST_NUMBERS

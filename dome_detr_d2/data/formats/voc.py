@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...errors import UserError
-from ..records import Problems, Record, enclosing_box, make_annotation
+from ..records import Problems, Record, around_turned, enclosing_box, make_annotation
 from .text import numbers
 
 
@@ -19,7 +19,9 @@ def read_labels(path: Path, record: Record, problems: Problems) -> None:
         corners = numbers([item.findtext(f"bndbox/{edge}") or "" for edge in ("xmin", "ymin", "xmax", "ymax")])
         if not name or not corners:
             raise UserError(f"{path}, object {number}: it needs a name, and a bndbox of four numbers.")
-        record["annotations"].append(make_annotation(enclosing_box(corners[::2], corners[1::2]), name))
+        box = enclosing_box(corners[::2], corners[1::2])
+        degrees = numbers([item.findtext("attributes/attribute[name='rotation']/value") or ""])
+        record["annotations"].append(make_annotation(around_turned(box, *degrees) if degrees else box, name))
 
 
 def _parse(path: Path) -> ElementTree.Element:

@@ -15,10 +15,11 @@ _LARGEST_SHARE = 2  # Boxes may leave the image a little. Beyond this, the numbe
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 
 
-def read_labels(path: Path, record: Record, problems: Problems) -> None:
+def read_labels(path: Path, record: Record, problems: Problems, keypoints: bool = False) -> None:
+    """With `keypoints`, what follows a row's box is not a polygon."""
     width, height = record["width"], record["height"]
     for row in text.read_rows(path):
-        category, *values = text.numbers(row.fields) or [-1.0]
+        category, *values = text.numbers(row.fields[: 5 if keypoints else None]) or [-1.0]
         is_polygon = len(values) >= 6 and len(values) % 2 == 0
         if category < 0 or not category.is_integer() or not (is_polygon or len(values) in (4, 5)):
             raise row.error("expected a class number, then cx cy w h or a polygon's x y x y ...")
@@ -38,6 +39,7 @@ class Description:
     source: Path
     names: dict[int, str]
     places: dict[str, list[str]] = field(default_factory=dict)  # The folders of train, val and test.
+    keypoints: bool = False
 
     def check_numbering(self, used: Collection[int]) -> None:
         if used and 0 not in used and max(used) == len(self.names) and max(used) not in self.names:
@@ -88,4 +90,4 @@ def _read_yaml(path: Path) -> Description | None:
             raise ValueError("names and paths must be text")
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"Cannot read {path}: {' '.join(str(error).split())}.") from error
-    return Description(path, names, places)
+    return Description(path, names, places, keypoints="kpt_shape" in settings)

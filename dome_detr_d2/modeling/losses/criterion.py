@@ -14,7 +14,7 @@ from ..structures import Copies, Outputs, Predictions, Pyramid, Targets
 from .dense import DenseSupervision
 from .drfl import DRFL
 from .matcher import HungarianMatcher, OverlapMatcher, union_of
-from .terms import distillation, fine_grained_localization, varifocal
+from .terms import class_loss, distillation, fine_grained_localization
 
 PER_PIXEL_LOSSES = ("loss_drfl",)  # The others are means over objects or their queries.
 
@@ -29,7 +29,12 @@ class Divisors:
 
 
 class Criterion(nn.Module):
-    """`weights` has the keys vfl, l1, giou, fgl, ddf and drfl. `dense` replaces the selector's own losses."""
+    """
+    Args:
+        weights: has the keys vfl, l1, giou, fgl, ddf and drfl.
+        dense: replaces the losses of the selector's own boxes.
+        focal: VFL hardly minds background that scores 0.3, which only long runs make up for. False weighs all alike.
+    """
 
     def __init__(
         self,
@@ -38,9 +43,11 @@ class Criterion(nn.Module):
         drfl: DRFL,
         weights: dict[str, float],
         dense: DenseSupervision | None = None,
+        focal: bool = True,
     ) -> None:
         super().__init__()
         self.dense = dense
+        self.focal = focal
         self.matcher = matcher
         self.drfl = drfl
         self.weights = dict(weights)
@@ -84,7 +91,7 @@ class Criterion(nn.Module):
     def dense_losses(self, selector: QuerySelector, pyramid: Pyramid, targets: Targets) -> dict[str, Tensor]:
         if self.dense is None:
             return {}
-        sums = self.dense(selector, pyramid, targets)
+        sums = self.dense(selector, pyramid, targets, self.focal)
         pairs = _mean_over_ranks(sums.pop("pairs")[None])
         return {f"loss_{name}_dense": self.weights[name] * total / pairs for name, total in sums.items()}
 
@@ -115,7 +122,7 @@ class Criterion(nn.Module):
         true_bins = self.bins.encode(true_boxes, predictions.pre_boxes.detach())
 
         by_query = {
-            "vfl": varifocal(logits, quality, is_true) * (predictions.valid / divisors.objects),
+            "vfl": class_loss(logits, quality, is_true, self.focal) * (predictions.valid / divisors.objects),
             "l1": (boxes - true_boxes).abs().sum(-1) * pair_weight,
             "giou": (1 - generalized_iou(corners, true_corners)) * pair_weight,
             "fgl": fine_grained_localization(predictions.edges, *true_bins) * edge_weight,

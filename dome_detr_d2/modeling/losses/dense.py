@@ -10,7 +10,7 @@ from ...ops.indexing import take
 from ..decoder.selection import QuerySelector
 from ..layers import to_tokens
 from ..structures import STRIDES, Pyramid, Targets
-from .terms import varifocal
+from .terms import class_loss
 
 _SCORE_POWER, _IOU_POWER = 0.5, 4.0  # How a token is ranked for an object, as in task-aligned assignment.
 
@@ -21,7 +21,7 @@ class DenseSupervision:
 
     tokens: int
 
-    def __call__(self, selector: QuerySelector, pyramid: Pyramid, targets: Targets) -> dict[str, Tensor]:
+    def __call__(self, selector: QuerySelector, pyramid: Pyramid, targets: Targets, focal: bool) -> dict[str, Tensor]:
         """The sums of the vfl, l1 and giou losses over the batch, and the number of `pairs` of token and object."""
         anchors = selector.anchors(pyramid).boxes
         content = selector.embed(torch.cat([to_tokens(level) for level in pyramid.levels], dim=1))
@@ -43,7 +43,7 @@ class DenseSupervision:
 
         boxes = boxes_of(tokens)
         return {
-            "vfl": varifocal(logits, quality, quality > 0).sum(),
+            "vfl": class_loss(logits, quality, quality > 0, focal).sum(),
             "l1": ((boxes - truth).abs().sum(-1) * paired).sum(),
             "giou": ((1 - generalized_iou(to_corners(boxes), to_corners(truth))) * paired).sum(),
             "pairs": paired.sum(),

@@ -7,9 +7,12 @@ from torch.nn import functional as F
 _TEMPERATURE = 5.0
 
 
-def varifocal(logits: Tensor, target: Tensor, is_true: Tensor) -> Tensor:
-    """VFL (...) from three of (..., K): a matched query's class learns its box's IoU, and every other logit zero."""
-    weight = torch.where(is_true, target, 0.75 * logits.detach().sigmoid().square())
+def class_loss(logits: Tensor, target: Tensor, is_true: Tensor, focal: bool) -> Tensor:
+    """(...) from three of (..., K): a matched query's class learns its box's IoU, and every other logit zero.
+
+    With `focal` this is VFL, and else plain cross-entropy.
+    """
+    weight = torch.where(is_true, target, 0.75 * logits.detach().sigmoid().square()) if focal else None
     return F.binary_cross_entropy_with_logits(logits, target, weight, reduction="none").sum(-1)
 
 
