@@ -24,6 +24,7 @@ _IMAGES_TO_SAMPLE = 50
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
 _CROP_PER_OBJECT, _CROPS = 2.0, (128, 256)
 _ANCHORS = (4, 32)
+_USUAL_STEPS = 4500  # For crops of 160 px and 60 queries.
 _CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
 
 
@@ -46,13 +47,12 @@ def fit_settings(cfg: DictConfig, records: Sequence[Record], start: Checkpoint |
         _fit_sizes(fitted, records)
     else:
         adopt_settings(cfg, start)
-    if "max_iter" in fitted:  # The same number of pixels in all.
-        fitted.max_iter = 100 * max(round(usual.max_iter * (usual.crop_size / cfg.dataset.crop_size) ** 2 / 100), 1)
-        fitted.crop_size = cfg.dataset.crop_size  # The saved config must give the same length again.
     if not resumes:
         wanted = 10 * math.ceil(_QUERIES_PER_OBJECT * crowd_size(records, cfg.dataset.crop_size) / 10)
         most = max(min(wanted, _MOST_QUERIES), usual.max_queries)
         _set_budget(cfg, math.ceil(usual.num_queries * most / usual.max_queries), most)
+    if "max_iter" in fitted:
+        _fit_length(cfg)
     if "cached_images" in fitted:
         _fit_reading(cfg, records)
     logger.info(f"From the data, unless you set them: {', '.join(f'{key!s} {x}' for key, x in fitted.items())}")
@@ -81,6 +81,12 @@ def _fit_sizes(fitted: DictConfig, records: Sequence[Record]) -> None:
     if "crop_size" in fitted and len(sides := object_sides(records)):
         fitted.crop_size = int(np.clip(32 * np.ceil(_CROP_PER_OBJECT * np.quantile(sides.max(1), 0.9) / 32), *_CROPS))
         fitted.anchor_size = float(np.clip(np.quantile(np.sqrt(sides.prod(1)), 0.25).round(), *_ANCHORS))
+
+
+def _fit_length(cfg: DictConfig) -> None:
+    """Every run takes about equally long. On a CPU a step has a fixed cost, one for pixels and one for queries."""
+    cost = 0.3 + 0.55 * (cfg.dataset.crop_size / 160) ** 2 + 0.15 * cfg.dataset.fitted.max_queries / 60
+    cfg.dataset.fitted.max_iter = 100 * max(round(_USUAL_STEPS / cost / 100), 1)
 
 
 def _fit_reading(cfg: DictConfig, records: Sequence[Record]) -> None:

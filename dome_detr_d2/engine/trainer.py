@@ -149,10 +149,11 @@ class Trainer(TrainerBase):
         load_whole(self.model, state["model"], "The checkpoint")
         # Only the moments: the rates are the config's, so that a resumed run can lower them.
         groups = [group | {"initial_lr": group["lr"]} for group in self.optimizer.state_dict()["param_groups"]]
-        if [group["params"] for group in groups] == [group["params"] for group in state["optimizer"]["param_groups"]]:
-            self.optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
-        else:
+        moments = state["optimizer"]["state"]
+        if [group["params"] for group in groups] != [group["params"] for group in state["optimizer"]["param_groups"]]:
             logger.warning("The checkpoint was trained with another optimiser, so this one's moments start afresh.")
+            moments = {}
+        self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
         self.average.updates = state["average_updates"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])

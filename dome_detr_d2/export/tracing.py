@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from typing import no_type_check
 
 import onnx
 import torch
@@ -25,6 +26,7 @@ class _FromPixels(nn.Module):
 
 
 @script()
+@no_type_check  # It is compiled to ONNX, and never run as Python.
 def _survivors(removes: BOOL) -> BOOL:
     """The loop of ops/nms.py, on the whole matrix instead of a list of pairs, so that its shapes are fixed."""
     later = op.Trilu(op.Cast(removes, to=FLOAT.dtype), 1)

@@ -17,9 +17,11 @@ from .joining import Sightings, join_tiles
 from .network import Network
 from .tiling import Tiling
 
-# A tile is crowded if this share of its query budget has become detections of at least this score.
-_CROWDED_SHARE, _CONFIDENT = 0.5, 0.3
+# A tile is crowded if this share of its query budget has become detections of at least this score. An object takes
+# several queries, so objects get missed well before the budget is full.
+_CROWDED_SHARE, _CONFIDENT = 1 / 3, 0.3
 _MOST_DIVISIONS = 2
+_FULL_SHARE = 0.5  # From here, a tile that is not divided gets a warning.
 
 
 @dataclass(slots=True)
@@ -129,18 +131,18 @@ class Detector:
 
     def _uncapped(self, tile: _Tile, result: _Result, divisions: int) -> _Result:
         """A crowded tile is run again in four parts, each with a query budget of its own."""
-        if np.count_nonzero(result.sightings.scores >= _CONFIDENT) < _CROWDED_SHARE * self.network.query_budget:
-            return result
+        share = np.count_nonzero(result.sightings.scores >= _CONFIDENT) / self.network.query_budget
         # The benchmarks' images must score as they do for the authors.
         as_in_a_benchmark = self.preprocessing.stretch and len(tile.job.tiling.tiles) == 1
-        if as_in_a_benchmark or divisions == _MOST_DIVISIONS:
+        if share >= _CROWDED_SHARE and divisions < _MOST_DIVISIONS and not as_in_a_benchmark:
+            overlap = self.preprocessing.overlap
+            sides = [math.floor(side / (2 - overlap)) + 1 for side in tile.source.shape[:2]]
+            parts = Tiling.of(tile.source.shape, sides, overlap)
+            return next(self._work_through([(tile.source, parts)], divisions + 1)).joined()
+        if share >= _FULL_SHARE:
             message = (
-                f"Part of an image has nearly as many detections as the model's {self.network.query_budget} queries, "
+                f"Part of an image is crowded for the model's {self.network.query_budget} queries, "
                 "so some objects may be missed. A smaller tile size gives them more."
             )
             log_first_n(logging.WARNING, message, name=__name__)
-            return result
-        overlap = self.preprocessing.overlap
-        sides = [math.floor(side / (2 - overlap)) + 1 for side in tile.source.shape[:2]]
-        parts = Tiling.of(tile.source.shape, sides, overlap)
-        return next(self._work_through([(tile.source, parts)], divisions + 1)).joined()
+        return result

@@ -29,7 +29,7 @@ def draw_explanation(
     counts = [(f"queries kept: {len(explanation.kept)}", _KEPT), (f"dropped: {len(explanation.dropped)}", _DROPPED)]
     panels = [
         draw_detections(image, instances, class_names, _SMALLEST_PANEL),
-        with_legend(enlarge(heat, zoom), [("density (DeFE), relative to each tile's peak", None)]),
+        with_legend(enlarge(heat, zoom), [("density (DeFE)", None)]),
         with_legend(enlarge(windows, zoom), [(f"active windows (MWAS): {explanation.active.mean():.0%}", None)]),
         with_legend(queries, counts),
     ]

@@ -23,16 +23,16 @@ def test_a_run_learns_and_leaves_its_files(trained):
     assert "eta: " in (trained / "log.txt").read_text()
 
     ap, giou = logged(trained, "bbox/AP"), logged(trained, "loss_giou")
-    assert list(ap) == [29, 59]
+    assert list(ap) == [49, 99]
     assert load(trained / "model_best.pth")["scores"]["AP"] == max(ap.values()) > 0
-    assert giou[59] < 0.8 * giou[19]
+    assert giou[99] < 0.8 * giou[19]
 
 
 def test_the_saved_config_evaluates_to_the_logged_score(trained, tmp_path):
     paths = [f"train.init_checkpoint={trained / 'model_final.pth'}", f"train.output_dir={tmp_path}"]
     assert main(["train", "--config-file", str(trained / "config.yaml"), "--eval-only", *paths]) == 0
     scores = read_json(tmp_path / "inference/scores.json")
-    assert 100 * scores["metrics"]["AP50"] == pytest.approx(logged(trained, "bbox/AP50")[59])
+    assert 100 * scores["metrics"]["AP50"] == pytest.approx(logged(trained, "bbox/AP50")[99])
 
 
 def test_evaluation_uses_the_checkpoints_tiles_not_the_configs(trained, scenes, tmp_path):
