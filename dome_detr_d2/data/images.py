@@ -27,7 +27,7 @@ MOST_PIXELS = 300_000_000  # Of an image that is read whole.
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _GEO_TAGS = {33550, 33922, 34264, 34735, 42113}
 _ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND"}
-_GEO_EXTRA = "needs rasterio, which the extra geo installs"
+_GEO_EXTRA = "needs rasterio (the extra geo)"
 _pillows_limit = threading.RLock()
 
 

@@ -2,17 +2,15 @@
 
 import copy
 import sys
-from typing import no_type_check
 
 import onnx
 import torch
-from onnxscript import BOOL, FLOAT, script
-from onnxscript import opset18 as op
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from ..modeling import DomeDETR
 from ..modeling.structures import Found, Size
+from .nms import OPSET, survivors
 from .quiet import without_warnings
 
 
@@ -23,20 +21,6 @@ class _FromPixels(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.model.detect(images.permute(0, 3, 1, 2)))
-
-
-@script()
-@no_type_check  # It is compiled to ONNX, and never run as Python.
-def _survivors(removes: BOOL) -> BOOL:
-    """The loop of ops/nms.py, on the whole matrix instead of a list of pairs, so that its shapes are fixed."""
-    later = op.Trilu(op.Cast(removes, to=FLOAT.dtype), 1)
-    alive = op.Cast(op.ReduceSum(later, [1]) == 0.0, to=FLOAT.dtype)
-    changed = op.Constant(value=onnx.helper.make_tensor("true", BOOL.dtype, [], [True]))
-    while changed:
-        survivors = op.Cast(op.MatMul(alive, later) == 0.0, to=FLOAT.dtype)
-        changed = op.ReduceMax(op.Abs(survivors - alive), keepdims=0) > 0.0
-        alive = op.Identity(survivors)
-    return op.Squeeze(alive, [1]) > 0.0
 
 
 def trace(model: DomeDETR, size: Size, *, static: bool, metadata: dict[str, str]) -> onnx.ModelProto:
@@ -59,8 +43,8 @@ def trace(model: DomeDETR, size: Size, *, static: bool, metadata: dict[str, str]
             input_names=["images"],
             output_names=Found._fields,
             dynamic_shapes=None if static else [{0: "batch"}],
-            opset_version=op.version,
-            custom_translation_table={torch.ops.dome_detr.survivors.default: _survivors},
+            opset_version=OPSET,
+            custom_translation_table={torch.ops.dome_detr.survivors.default: survivors},
             dynamo=True,
             verbose=False,
         )

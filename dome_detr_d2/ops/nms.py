@@ -41,6 +41,6 @@ def _survivors(removes: Tensor) -> Tensor:
         alive = survivors
 
 
-# A loop that depends on the data cannot be traced, so an export sees one operator, which export/tracing.py lowers.
+# A loop that depends on the data cannot be traced, so an export sees one operator, which export/nms.py lowers.
 survivors_operator = torch.library.custom_op("dome_detr::survivors", _survivors, mutates_args=())
 survivors_operator.register_fake(lambda removes: removes.new_empty(removes.shape[:2]))
