@@ -36,7 +36,7 @@ def ours(model: str, args: Namespace) -> Job:
     device, (size, benchmark) = torch.device(args.device), model.split("_")
     cfg = load_config(f"released/{benchmark}_{size}", ["model.backbone.weights=random"]).model
     cfg.num_classes = _num_classes(model)
-    network = instantiate(cfg).to(device)
+    network = instantiate(cfg).to(device, memory_format=torch.channels_last)
     network.load_state_dict(convert_weights(released_state(model), range(cfg.num_classes)))
     if args.compile:
         network.compile()

@@ -24,7 +24,7 @@ _IMAGES_TO_SAMPLE = 50
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
 _CROP_PER_OBJECT, _CROPS = 2.0, (128, 256)
 _ANCHORS = (4, 32)
-_USUAL_STEPS = 4500  # For crops of 160 px and 60 queries.
+_USUAL_STEPS = 5200  # For crops of 160 px and 60 queries.
 _CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
 
 

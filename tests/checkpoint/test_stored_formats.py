@@ -13,24 +13,25 @@ from ..helpers import load, read_json, train_arguments
 
 DATA = Path(__file__).parent / "data"
 
-# What format_1.pth was trained with: N, made as small as it goes.
+# What the files were trained with: N, made as small as it goes. The backbone's widths come from the checkpoint.
 TINY = [
     *["model.width=8", "model.decoder.heads=2", "model.decoder.feedforward=8", "model.decoder.num_layers=1"],
-    *["model.neck.fusion.hidden=4", "model.backbone.stem=4", "model.backbone.depth=1"],
-    *["model.backbone.hidden=[4,4,4,4]", "model.backbone.outputs=[8,8,8,8]"],
+    "model.neck.fusion.hidden=4",
 ]
 
 
-def test_format_1_gives_the_detections_that_it_gave_when_it_was_written():
-    predictor = Predictor(DATA / "format_1.pth", score_threshold=0, device="cpu")
-    found, expected = predictor(DATA / "scene.png")[:5], read_json(DATA / "format_1.json")
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_gives_the_detections_that_it_gave_when_it_was_written(version):
+    predictor = Predictor(DATA / f"format_{version}.pth", score_threshold=0, device="cpu")
+    found, expected = predictor(DATA / "scene.png")[:5], read_json(DATA / f"format_{version}.json")
     assert predictor.class_names == ["person", "car", "truck", "tank"]
     assert found.pred_classes.tolist() == expected["classes"]
     assert found.scores.tolist() == pytest.approx(expected["scores"], abs=1e-4)
     np.testing.assert_allclose(found.pred_boxes.tensor, expected["boxes"], atol=0.05)
 
 
-def test_format_1_resumes(scenes, tmp_path):
-    shutil.copy(DATA / "format_1.pth", tmp_path / "model_final.pth")
-    assert main(train_arguments(scenes, tmp_path, *TINY, "train.max_iter=151", flags=["--resume"])) == 0
+@pytest.mark.parametrize(("version", "settings"), [(1, []), (2, ["dataset.bands=[3,2,1]", "dataset.levels=[0,4095]"])])
+def test_each_format_resumes(scenes, tmp_path, version, settings):
+    shutil.copy(DATA / f"format_{version}.pth", tmp_path / "model_final.pth")
+    assert main(train_arguments(scenes, tmp_path, *TINY, *settings, "train.max_iter=151", flags=["--resume"])) == 0
     assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == 151
