@@ -66,7 +66,7 @@ def test_two_ranks_stop_together_and_save_the_step_they_were_on(scenes, tmp_path
 
 def test_a_resumed_run_remembers_its_best_and_prunes_its_old_checkpoints(scenes, tmp_path, monkeypatch):
     scores = iter([5, 9, 9, 7, 8])
-    monkeypatch.setattr(SplitEvaluation, "__call__", lambda self: {"AP": next(scores)})
+    monkeypatch.setattr(SplitEvaluation, "__call__", lambda self, is_last: {"AP": next(scores)})
     for length in (2, 4):
         settings = [f"train.max_iter={length}", "train.eval_period=1", "train.checkpointer.max_to_keep=1"]
         assert main(train_arguments(scenes, tmp_path, *settings, flags=["--resume"])) == 0

@@ -36,7 +36,9 @@ def test_21_images_score_the_same_however_they_are_shared(trained, scenes, tmp_p
     assert main(train_arguments(scenes, tmp_path, *settings, flags=["--eval-only", f"--num-gpus={ranks}"])) == 0
     scores, expected = (read_json(folder / "inference/scores.json") for folder in (tmp_path, trained))
     assert expected["metrics"]["AP50"] > 0
-    assert scores["metrics"] == pytest.approx(expected["metrics"], abs=1e-6)
+    # These two average IoUs, which move when a 4 px box rounds to the next 0.001 px. The others only count matches.
+    for name, value in expected["metrics"].items():
+        assert scores["metrics"][name] == pytest.approx(value, abs=1e-5 if name in ("oLRP", "oLRP_loc") else 1e-9), name
     assert scores["queries"] == expected["queries"]
 
 
