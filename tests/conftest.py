@@ -29,7 +29,12 @@ def scenes(tmp_path_factory):
 def trained(scenes, tmp_path_factory):
     """The output folder of a run that is just long enough to find some objects."""
     output = tmp_path_factory.mktemp("trained")
-    longer = ["train.max_iter=100", "train.eval_period=50", "dataloader.train.total_batch_size=4", "train.ema.decay=0.5"]
+    longer = [
+        "train.max_iter=100",
+        "train.eval_period=50",
+        "dataloader.train.total_batch_size=4",
+        "train.ema.decay=0.5",
+    ]
     assert main(train_arguments(scenes, output, *longer, "train.pictures=True")) == 0
     return output
 
