@@ -4,8 +4,10 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,8 +43,14 @@ def import_openvino() -> ModuleType:
             sys.modules["openvino_telemetry"] = telemetry
 
 
+@cache
+def _openvino_core() -> Any:
+    """One for the whole process: freeing the last would unload the CPU plugin while its worker threads live on."""
+    return import_openvino().Core()
+
+
 def _openvino(model: bytes) -> Session:
-    core = import_openvino().Core()
+    core = _openvino_core()
     # By default it would use bfloat16 where the CPU has it, which cannot place a tiny box.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     compiled = core.compile_model(core.read_model(model), "CPU", settings | {"ENABLE_HYPER_THREADING": True})
