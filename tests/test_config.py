@@ -10,7 +10,7 @@ def test_a_path_stays_text(path):
 
 
 def test_values_are_read_as_usual():
-    cfg = load_config("custom/dome_n", ["optimizer.eps=1e-6", "optimizer.betas=[0.8,0.9]", "dataset.path='a b'"])
+    cfg = load_config("custom/dome_s", ["optimizer.eps=1e-6", "optimizer.betas=[0.8,0.9]", "dataset.path='a b'"])
     assert (cfg.optimizer.eps, list(cfg.optimizer.betas), cfg.dataset.path) == (1e-6, [0.8, 0.9], "a b")
 
 
@@ -38,7 +38,7 @@ def test_an_unknown_config_lists_the_packaged_ones():
 
 
 def test_a_config_of_ones_own_derives_from_a_packaged_one(tmp_path):
-    lines = ["from dome_detr_d2.config import load_config", 'globals().update(load_config("custom/dome_n"))']
+    lines = ["from dome_detr_d2.config import load_config", 'globals().update(load_config("custom/dome_s"))']
     (tmp_path / "mine.py").write_text("\n".join([*lines, "dataset.crop_size = 256"]))
     cfg = load_config(str(tmp_path / "mine.py"), ["model.criterion.matcher.alpha=0.3"])
     assert (cfg.dataloader.preprocessing.tile, cfg.model.criterion.matcher.alpha) == (256, 0.3)
