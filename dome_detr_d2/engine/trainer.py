@@ -154,6 +154,9 @@ class Trainer(TrainerBase):
             logger.warning("The checkpoint was trained with another optimiser, so this one's moments start afresh.")
             moments = {}
         self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
+        # The fused step pairs elements by their place in memory, and a file's moments may be laid out otherwise.
+        for parameter, own in self.optimizer.state.items():
+            own.update({key: torch.empty_like(parameter).copy_(own[key]) for key in own if key.startswith("exp_avg")})
         self.average.updates = state["average_updates"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])

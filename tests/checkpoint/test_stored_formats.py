@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from dome_detr_d2 import Predictor
 from dome_detr_d2.cli import main
 
-from ..helpers import load, read_json, train_arguments
+from ..helpers import PAPER_RECIPE, load, read_json, train_arguments
 
 DATA = Path(__file__).parent / "data"
 
@@ -35,3 +36,18 @@ def test_each_format_resumes(scenes, tmp_path, version, settings):
     shutil.copy(DATA / f"format_{version}.pth", tmp_path / "model_final.pth")
     assert main(train_arguments(scenes, tmp_path, *TINY, *settings, "train.max_iter=151", flags=["--resume"])) == 0
     assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == 151
+
+
+def test_a_resumed_step_does_not_depend_on_how_the_moments_lie_in_memory(scenes, tmp_path):
+    results = []
+    for layout in (torch.contiguous_format, torch.channels_last):
+        contents = load(DATA / "format_1.pth")
+        for own in contents["training"]["optimizer"]["state"].values():
+            own.update({key: x.contiguous(memory_format=layout) for key, x in own.items() if x.ndim == 4})
+        (output := tmp_path / str(layout)).mkdir()
+        torch.save(contents, output / "model_final.pth")
+        settings = [*TINY, "train.max_iter=151", "dataset.eval=null"]
+        assert main(train_arguments(scenes, output, *settings, config=PAPER_RECIPE, flags=["--resume"])) == 0
+        assert "afresh" not in (output / "log.txt").read_text()
+        results.append(load(output / "model_final.pth")["training"]["model"])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
