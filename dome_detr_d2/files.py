@@ -31,6 +31,13 @@ def local_file(path: PathLike, what: str) -> str:
     return local
 
 
+def check_format_version(version: object, newest: int, source: object) -> None:
+    if version not in range(1, newest + 1):
+        raise UserError(
+            f"{source} has format version {version}, and this release reads up to {newest}. Upgrade dome-detr-d2."
+        )
+
+
 def comparable(name: str) -> str:
     """Names that one file system or another takes as the same come out equal."""
     return unicodedata.normalize("NFC", name).casefold()

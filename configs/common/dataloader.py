@@ -10,7 +10,7 @@ from dome_detr_d2.evaluation import TinyObjectEvaluator
 dataloader = {
     "train": L(TrainLoader)(
         dataset=L(get_records)(name="${dataset.train}"),
-        mapper=L(TrainingMapper)(augmentations=[]),
+        mapper=L(TrainingMapper)(augmentations=[], absolute_density="${oc.select:model.neck.defe.absolute,false}"),
         total_batch_size=8,
         num_workers=2,
     ),

@@ -30,7 +30,6 @@ dataset = {
 dataloader.preprocessing = L(Preprocessing)(size="${dataset.crop_size}", stretch=False, tile="${.size}", overlap=0.25)
 dataloader.preprocessing.update(bands="${dataset.bands}", levels="${dataset.levels}")
 dataloader.train.mapper.rendering = dataloader.test.rendering = "${dataloader.preprocessing}"
-dataloader.train.mapper.absolute_density = "${oc.select:model.neck.defe.absolute,false}"
 dataloader.train.mapper.augmentations = [
     L(ObjectCrop)(size="${dataset.crop_size}", around_objects=0.8),
     L(T.RandomFlip)(),

@@ -12,9 +12,5 @@ train.eval_epochs = 1
 
 dataloader.preprocessing.tile = 2000  # The dataset's largest image.
 dataloader.evaluator.protocol = "visdrone"
-dataloader.train.mapper = L(MixingMapper)(
-    augmentations=dataloader.train.mapper.augmentations,
-    mosaic=1.0,
-    mixup=0.2,
-    strong_share="${train.strong_share}",
-)
+dataloader.train.mapper.update(L(MixingMapper)(mosaic=1.0, mixup=0.2))
+dataloader.train.mapper.strong_share = "${train.strong_share}"

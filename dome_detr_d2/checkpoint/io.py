@@ -10,7 +10,7 @@ import torch
 from ..data.classes import Classes
 from ..data.preprocessing import Preprocessing
 from ..errors import UserError
-from ..files import PathLike, atomic_write, local_file
+from ..files import PathLike, atomic_write, check_format_version, local_file
 from .checkpoint import Checkpoint
 from .released import from_released
 
@@ -41,12 +41,10 @@ def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpo
     contents = _load(path)
     if "format_version" not in contents:
         return from_released(contents, str(path), annotated)
-    if contents["format_version"] not in range(1, FORMAT_VERSION + 1):
-        raise UserError(
-            f"{path} has format version {contents['format_version']}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade dome-detr-d2."
-        )
+    check_format_version(contents["format_version"], FORMAT_VERSION, path)
     try:
+        if (defe := contents["architecture"].get("neck", {}).get("defe")) and defe["part"] == "DeFE":
+            defe.setdefault("absolute", False)  # Files need not state it.
         return Checkpoint(
             weights=contents["model"],
             architecture=contents["architecture"],
@@ -56,7 +54,7 @@ def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpo
             scores=contents.get("scores"),
             source=str(path),
         )
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is not a whole checkpoint: {error} is missing or wrong.") from error
 
 

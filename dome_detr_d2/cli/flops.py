@@ -11,16 +11,9 @@ from tqdm import tqdm
 
 from ..checkpoint import read_checkpoint
 from ..config import load_run_config
-from ..engine.fitting import adopt_settings
+from ..engine.building import build_trained, build_untrained
 from ..engine.flops import extreme_cost, measure
-from ..engine.preparation import (
-    adopt_architecture,
-    adopt_preprocessing,
-    build_model,
-    build_untrained,
-    register_datasets,
-    require_eval_split,
-)
+from ..engine.preparation import register_datasets, require_eval_split
 from ..errors import UserError
 from ..inference import Detector, TorchNetwork
 from ..runtime import choose_device
@@ -30,11 +23,7 @@ def run(args: Namespace) -> None:
     cfg = load_run_config(args.config_file, args.overrides)
     cfg.model.denoiser = None
     if cfg.train.init_checkpoint:
-        checkpoint = read_checkpoint(cfg.train.init_checkpoint)
-        adopt_settings(cfg, checkpoint)
-        adopt_architecture(cfg, checkpoint, args.overrides)
-        model = build_model(cfg, checkpoint.classes, checkpoint)
-        adopt_preprocessing(cfg, checkpoint, args.overrides)
+        model = build_trained(cfg, read_checkpoint(cfg.train.init_checkpoint), args.overrides)
     elif args.average:
         raise UserError("--average needs trained weights: add train.init_checkpoint=FILE.")
     else:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..errors import UserError
 from .images import check_whole, read_size
-from .records import Problems, Record
+from .records import Problems, Record, is_trained_on
 
 
 def measure_image(file: Path, problems: Problems) -> dict[str, int] | None:
@@ -29,7 +29,7 @@ def check_boxes(record: Record, source: Path, problems: Problems) -> None:
     for annotation in record["annotations"]:
         x, y, w, h = annotation["bbox"]
         annotation.pop("area", None)  # It may be a mask's, or stale, and the scale bins go by the box.
-        if annotation.get("iscrowd") or annotation.get("ignore"):
+        if not is_trained_on(annotation):
             problems.note("boxes marked iscrowd or ignore, not trained on", name)
         elif w >= 1 and h >= 1 and x >= 0 and y >= 0 and x + w <= width and y + h <= height:
             continue

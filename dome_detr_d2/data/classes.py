@@ -38,6 +38,10 @@ class Classes:
         loose = {plain_name(name): i for name, i in exact.items() if name not in self.names}
         return [exact.get(name, loose.get(plain_name(name))) for name in self.names]
 
+    def labels_in(self, other: "Classes") -> list[int]:
+        """`find_in` for relabelling detections: -1 is a class that is not scored."""
+        return [-1 if index is None else index for index in self.find_in(other)]
+
 
 def plain_name(name: str) -> str:
     return re.sub(r"[-_\s]", "", name).casefold()

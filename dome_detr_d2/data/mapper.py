@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.data import transforms as T
-from detectron2.structures import Boxes, BoxMode, Instances
+from detectron2.structures import Boxes, Instances
 
 from .bands import AS_IT_IS, Rendering
 from .crops import ObjectCrop
 from .density import density_target, peak_target
 from .images import open_image, read_image, whole
-from .records import Record
+from .records import Record, box_array, is_trained_on
 
 _SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
 _MOST_CACHED_PIXELS = 64e6  # Of a larger raster, a crop reads only its own part.
@@ -91,16 +91,8 @@ class TrainingMapper:
 
 def read_sample(record: Record, rendering: Rendering = AS_IT_IS, image: np.ndarray | None = None) -> Sample:
     """The image, unless it is given, with the objects to train on."""
-    objects = [item for item in record.get("annotations", []) if not (item.get("iscrowd") or item.get("ignore"))]
+    objects = list(filter(is_trained_on, record.get("annotations", [])))
     boxes = box_array(objects)
     boxes[:, 2:] += boxes[:, :2]
     classes = np.array([item["category_id"] for item in objects], dtype=np.int64)
     return Sample(open_image(record["file_name"], rendering) if image is None else image, boxes, classes).clipped()
-
-
-def box_array(annotations: Sequence[dict[str, Any]]) -> np.ndarray:
-    """(N, 4) as (x, y, w, h). `BoxMode.convert` on each annotation would cost more than decoding the image."""
-    boxes = np.array([item["bbox"] for item in annotations], dtype=np.float64).reshape(-1, 4)
-    as_corners = np.array([item["bbox_mode"] == BoxMode.XYXY_ABS for item in annotations], dtype=bool)
-    boxes[as_corners, 2:] -= boxes[as_corners, :2]
-    return boxes

@@ -27,8 +27,9 @@ class MixingMapper(TrainingMapper):
         mixup: float,
         strong_share: float,
         rendering: Rendering = AS_IT_IS,
+        absolute_density: bool = False,
     ) -> None:
-        super().__init__(augmentations=augmentations, rendering=rendering)
+        super().__init__(augmentations=augmentations, rendering=rendering, absolute_density=absolute_density)
         self.mosaic = mosaic
         self.mixup = mixup
         self.strong_share = strong_share

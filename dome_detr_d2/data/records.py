@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from detectron2.structures import BoxMode
 
 from .classes import Classes
@@ -16,6 +17,18 @@ Record = dict[str, Any]  # One image, as a Detectron2 dataset dict.
 def make_annotation(box: Sequence[float], category: object, **more: object) -> dict[str, Any]:
     """`box` is (x, y, w, h) in pixels."""
     return {"bbox": box, "bbox_mode": BoxMode.XYWH_ABS, "category_id": category, **more}
+
+
+def is_trained_on(annotation: dict[str, Any]) -> bool:
+    return not (annotation.get("iscrowd") or annotation.get("ignore"))
+
+
+def box_array(annotations: Sequence[dict[str, Any]]) -> np.ndarray:
+    """(N, 4) as (x, y, w, h). `BoxMode.convert` on each annotation would cost more than decoding the image."""
+    boxes = np.array([item["bbox"] for item in annotations], dtype=np.float64).reshape(-1, 4)
+    as_corners = np.array([item["bbox_mode"] == BoxMode.XYXY_ABS for item in annotations], dtype=bool)
+    boxes[as_corners, 2:] -= boxes[as_corners, :2]
+    return boxes
 
 
 def enclosing_box(xs: Sequence[float], ys: Sequence[float]) -> list[float]:

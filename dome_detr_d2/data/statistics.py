@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from .mapper import box_array
-from .records import Record
+from .records import Record, box_array, is_trained_on
 
 _MOST_IMAGES, _MOST_PLACES = 2000, 200
 
@@ -21,7 +20,7 @@ def spread_over(items: Any, most: int) -> Any:
 def object_sides(records: Sequence[Record]) -> np.ndarray:
     """The (width, height) of many of the objects."""
     annotations = [item for record in spread_over(records, _MOST_IMAGES) for item in record.get("annotations", [])]
-    sides = box_array([item for item in annotations if not (item.get("iscrowd") or item.get("ignore"))])[:, 2:]
+    sides = box_array(list(filter(is_trained_on, annotations)))[:, 2:]
     return sides[sides.min(1) > 0]
 
 

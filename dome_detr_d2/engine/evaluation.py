@@ -37,7 +37,7 @@ class SplitEvaluation:
         labelled = classes_of(cfg.dataset.eval)
         if unknown := [name for name, i in zip(labelled.names, labelled.find_in(classes), strict=True) if i is None]:
             raise UserError(f"{cfg.dataset.eval} has the classes {unknown}, but the model knows {list(classes.names)}.")
-        self._label_of = torch.tensor([-1 if i is None else i for i in classes.find_in(labelled)])
+        self._label_of = torch.tensor(classes.labels_in(labelled))
 
     def __call__(self, is_last: bool) -> dict[str, float]:
         """The metrics in percent on the main rank, and none on the others."""

@@ -20,11 +20,12 @@ from ..data.statistics import crowd_size, object_sides, spread_over
 
 logger = logging.getLogger(__name__)
 
+USUAL_STEPS = 5200  # For crops of 160 px and 60 queries.
+
 _IMAGES_TO_SAMPLE = 50
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
 _CROP_PER_OBJECT, _CROPS = 2.0, (128, 256)
 _ANCHORS = (4, 32)
-_USUAL_STEPS = 5200  # For crops of 160 px and 60 queries.
 _CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
 
 
@@ -86,7 +87,7 @@ def _fit_sizes(fitted: DictConfig, records: Sequence[Record]) -> None:
 def _fit_length(cfg: DictConfig) -> None:
     """Every run takes about equally long. On a CPU a step has a fixed cost, one for pixels and one for queries."""
     cost = 0.3 + 0.55 * (cfg.dataset.crop_size / 160) ** 2 + 0.15 * cfg.dataset.fitted.max_queries / 60
-    cfg.dataset.fitted.max_iter = 100 * max(round(_USUAL_STEPS / cost / 100), 1)
+    cfg.dataset.fitted.max_iter = 100 * max(round(USUAL_STEPS / cost / 100), 1)
 
 
 def _fit_reading(cfg: DictConfig, records: Sequence[Record]) -> None:

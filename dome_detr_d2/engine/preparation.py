@@ -1,26 +1,19 @@
-"""Completes a config from its dataset and its checkpoint, and sets up logging."""
+"""Completes a config from its dataset, and sets up logging."""
 
-import copy
 import logging
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from detectron2.config import instantiate
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 from omegaconf import DictConfig, OmegaConf
 
-from ..checkpoint import Checkpoint, describe
 from ..data.benchmarks import register_benchmarks
 from ..data.classes import Classes
 from ..data.registration import get_records, register_folder
 from ..errors import UserError, is_users_to_fix
-from ..modeling import DomeDETR
 
 logger = logging.getLogger(__name__)
 
@@ -85,59 +78,3 @@ def resolve_length(cfg: DictConfig, num_images: int) -> None:
     ]:
         if not isinstance(value := OmegaConf.select(train, key), int) or value < least:
             raise UserError(f"train.{key} must be a whole number of at least {least}; got {value}.")
-
-
-def adopt_architecture(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
-    """What may differ between checkpoints of one size follows the checkpoint, unless the command line sets it."""
-    model, trained = cfg.model, checkpoint.architecture
-    settings = {"decoder.num_layers": trained["decoder"]["num_layers"]}
-    if model.queries.paqi and (trained["queries"]["paqi"] or {}).get("nms_rule") == "released":
-        settings["queries.paqi.nms_rule"] = "released"
-    if model.neck.defe and trained["neck"]["defe"]:
-        settings["neck.defe.absolute"] = trained["neck"]["defe"].get("absolute", False)
-    if describe(model)["backbone"]["part"] == trained["backbone"]["part"] == "SlimHGNetV2":
-        settings |= {f"backbone.{key}": value for key, value in trained["backbone"].items() if key != "part"}
-    given = {override.partition("=")[0] for override in overrides}
-    for key, value in settings.items():
-        if f"model.{key}" not in given:
-            OmegaConf.update(model, key, value)
-
-
-def build_model(cfg: DictConfig, classes: Classes, start: Checkpoint | None) -> DomeDETR:
-    """The config's model, with the weights of `start` if there is one."""
-    cfg.model.num_classes = len(classes)
-    if start is None:
-        return instantiate(cfg.model)
-
-    model = build_untrained(cfg)
-    start.load_into(model, classes)
-    logger.info(f"Loaded {start.source}")
-    if changes := differences(start.architecture, describe(cfg.model), "model"):
-        logger.warning(f"The config differs from how that checkpoint was trained: {'; '.join(changes)}.")
-    return model
-
-
-def build_untrained(cfg: DictConfig) -> DomeDETR:
-    """Without fetching ImageNet weights. `cfg` keeps asking for them, since it may be saved and used again."""
-    model = copy.deepcopy(cfg.model)
-    if "weights" in model.backbone:
-        model.backbone.weights = "random"
-    return instantiate(model)
-
-
-def adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
-    """A checkpoint sees images as it does in `Predictor`, unless the command line says otherwise."""
-    given, settings = {override.partition("=")[0] for override in overrides}, asdict(checkpoint.preprocessing)
-    resized = not given.isdisjoint(("dataset.crop_size", "dataset.input_size"))
-    for key in ("bands", "levels") if resized else settings:
-        if given.isdisjoint((f"dataset.{key}", f"dataloader.preprocessing.{key}")):
-            cfg.dataloader.preprocessing[key] = settings[key]
-    logger.info(f"Images are prepared with {instantiate(cfg.dataloader.preprocessing)}")
-
-
-def differences(before: Any, now: Any, key: str) -> list[str]:
-    """Each setting in which two nested dicts differ, in words."""
-    if not (isinstance(before, dict) and isinstance(now, dict)):
-        return [] if before == now else [f"{key} was {before} and is {now}"]
-    names = sorted((before.keys() & now.keys()) - {"num_classes"})
-    return [change for name in names for change in differences(before.get(name), now.get(name), f"{key}.{name}")]

@@ -25,22 +25,12 @@ from ..modeling import DomeDETR
 from ..precision import choose_dtype
 from ..runtime import choose_device, keep_freed_memory
 from ..visualization.curves import draw_curves
+from .building import adopt_architecture, build_model, build_trained, differences
 from .ema import MovingAverage
 from .evaluation import SplitEvaluation
-from .fitting import adopt_settings, fit_levels, fit_settings
+from .fitting import fit_levels, fit_settings
 from .hooks import Evaluation, Saver
-from .preparation import (
-    adopt_architecture,
-    adopt_preprocessing,
-    build_model,
-    classes_of,
-    differences,
-    is_test_split,
-    register_datasets,
-    require_eval_split,
-    resolve_length,
-    start_logging,
-)
+from .preparation import classes_of, is_test_split, register_datasets, require_eval_split, resolve_length, start_logging
 from .run_folder import RunFolder
 from .trainer import Trainer
 
@@ -55,11 +45,7 @@ def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]
     device = _start(cfg, Path(cfg.train.output_dir) / "inference")
     require_eval_split(cfg)
     checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
-    cfg.model.denoiser = None
-    adopt_settings(cfg, checkpoint)
-    adopt_architecture(cfg, checkpoint, overrides)
-    model = build_model(cfg, checkpoint.classes, checkpoint).to(device).eval()
-    adopt_preprocessing(cfg, checkpoint, overrides)
+    model = build_trained(cfg, checkpoint, overrides).to(device).eval()
     if cfg.train.get("compile"):
         model.compile()
     return SplitEvaluation(cfg, model, checkpoint.classes)(is_last=True)

@@ -61,8 +61,7 @@ def _read_text_files(folder: Path, truth: Split) -> Detections:
     if not files:
         raise UserError(f"{folder} holds no .txt files.")
     # These files number the classes as VisDrone does, whatever ids a COCO file of the truth gives them.
-    places = [place for place in VISDRONE_CLASSES.find_in(truth.classes) if place is not None]
-    if len(places) < len(VISDRONE_CLASSES):
+    if -1 in (places := VISDRONE_CLASSES.labels_in(truth.classes)):
         raise UserError(f"Text files hold VisDrone's classes, but the truth has {list(truth.classes.names)}.")
     class_of = np.array([-1, *places, -1])
     parts = []
@@ -127,8 +126,7 @@ class _ClassFinder:
             # Of several categories with this name, such as an export's unused parent, the id picks one.
             index = self.by_id.get(entry.get("category_id", -1), -1)
             if index < 0 or self.classes.names[index] != name:
-                (found,) = Classes((name,), (0,)).find_in(self.classes)
-                index = -1 if found is None else found
+                (index,) = Classes((name,), (0,)).labels_in(self.classes)
             self.by_name[name] = index
         return self.by_name[name]
 

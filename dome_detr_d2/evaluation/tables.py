@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 from detectron2.structures import Instances
 
-from ..data.mapper import box_array
-from ..data.records import Record
+from ..data.records import Record, box_array
 
 
 @dataclass

@@ -38,9 +38,8 @@ def toolkit_curves(
 def _match(truth: Truth, found: Detections) -> np.ndarray:
     """The outcome (detections, thresholds) of each detection of one image."""
     same_class = found.classes[:, None] == truth.classes
-    inside = box_intersection(found.boxes[:, None], truth.boxes) / found.boxes[:, 2:].prod(1, keepdims=True).clip(
-        min=1e-12
-    )
+    areas = found.boxes[:, 2:].prod(1, keepdims=True).clip(min=1e-12)
+    inside = box_intersection(found.boxes[:, None], truth.boxes) / areas
     on_ignored = (inside * (same_class & truth.ignored)).max(1, initial=0)
     outcomes = np.where(on_ignored[:, None] >= IOU_THRESHOLDS, _IGNORED, _FALSE)
 

@@ -60,5 +60,5 @@ def average_precision(network: ExportedNetwork, split: Split) -> tuple[int, dict
     images = (open_image(record["file_name"], network.preprocessing) for record in records)
     outputs = tqdm(Detector(network, network.preprocessing)(images), total=len(records), leave=False, disable=None)
     found = Detections.join([Detections.from_instances(output["instances"], i) for i, output in enumerate(outputs)])
-    found.classes = np.array([-1 if k is None else k for k in network.classes.find_in(split.classes)])[found.classes]
+    found.classes = np.array(network.classes.labels_in(split.classes))[found.classes]
     return len(records), score(records, found, split.classes.names, get_protocol("aitod")).metrics

@@ -11,7 +11,7 @@ import torch
 from ..data.classes import Classes
 from ..data.preprocessing import Preprocessing, as_size
 from ..errors import UserError
-from ..files import PathLike, local_file
+from ..files import PathLike, check_format_version, local_file
 from ..modeling.structures import Found
 from .network import BATCH_PIXELS
 from .runtimes import open_session, require
@@ -43,12 +43,7 @@ class ExportedNetwork:
     def __init__(self, model: "ModelProto", runtime: str | None, source: object = "The export") -> None:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         try:
-            version = json.loads(metadata["format_version"])
-            if version not in range(1, FORMAT_VERSION + 1):
-                raise UserError(
-                    f"{source} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-                    "Upgrade dome-detr-d2."
-                )
+            check_format_version(json.loads(metadata["format_version"]), FORMAT_VERSION, source)
             self.classes = Classes(*(tuple(json.loads(metadata[key])) for key in ("class_names", "category_ids")))
             self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
             self.query_budget = int(metadata["query_budget"])

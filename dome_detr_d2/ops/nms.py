@@ -20,8 +20,8 @@ def dynamic_nms(corners: Tensor, classes: Tensor, thresholds: Tensor, candidates
     removes = iou(corners[:, :, None], corners[:, None]) >= thresholds[:, :, None]
     removes &= classes[:, :, None] == classes[:, None]
     removes &= candidates[:, :, None]
-    # Through the operator only for an export: its first call takes a second.
-    return candidates & (survivors_operator if torch.compiler.is_exporting() else _survivors)(removes)
+    # Through the operator only for a tracer: its first call takes a second.
+    return candidates & (survivors_operator if torch.compiler.is_compiling() else _survivors)(removes)
 
 
 def _survivors(removes: Tensor) -> Tensor:

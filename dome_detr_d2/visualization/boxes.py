@@ -39,9 +39,8 @@ def backdrop(image: Pixels, at_least: int = 1) -> tuple[np.ndarray, float]:
         step = -(-longest // _LARGEST_OVERVIEW)
         return image.overview(step), -(-longest // step) / longest
     if longest > _LARGEST_JPEG:
-        return cv2.resize(
-            image[:, :], None, fx=_LARGEST_JPEG / longest, fy=_LARGEST_JPEG / longest
-        ), _LARGEST_JPEG / longest
+        scale = _LARGEST_JPEG / longest
+        return cv2.resize(image[:, :], None, fx=scale, fy=scale), scale
     zoom = -(-at_least // longest)
     return enlarge(np.asarray(image[:, :]), zoom), zoom
 

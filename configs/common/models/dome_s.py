@@ -24,7 +24,7 @@ model = L(DomeDETR)(
     num_classes=8,  # Training sets this from the dataset.
     backbone=L(TimmBackbone)(name="hgnetv2_b0.ssld_stage1_in22k_in1k", weights="imagenet"),
     neck=L(Neck)(
-        defe=L(DeFE)(width="${...width}"),
+        defe=L(DeFE)(width="${...width}", absolute=False),
         windows=L(WindowSelector)(size=10, threshold=0.05, step=0.01, spread=True),
         mwas=L(MWAS)(width="${...width}", heads="${...decoder.heads}", feedforward="${...decoder.feedforward}"),
         fusion=L(Fusion)(
