@@ -36,6 +36,7 @@ def test_each_format_resumes(scenes, tmp_path, version, settings):
     shutil.copy(DATA / f"format_{version}.pth", tmp_path / "model_final.pth")
     assert main(train_arguments(scenes, tmp_path, *TINY, *settings, "train.max_iter=151", flags=["--resume"])) == 0
     assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == 151
+    assert "absolute" not in (tmp_path / "log.txt").read_text()  # Which would be a warning that it differs.
 
 
 def test_a_resumed_step_does_not_depend_on_how_the_moments_lie_in_memory(scenes, tmp_path):

@@ -9,6 +9,7 @@ from dome_detr_d2.checkpoint import describe
 from dome_detr_d2.checkpoint.released import from_released
 from dome_detr_d2.cli import main
 from dome_detr_d2.config import CONFIGS, load_config
+from dome_detr_d2.data.density import density_target, peak_target
 from dome_detr_d2.data.folder import read_folder
 from dome_detr_d2.data.mapper import Step
 from dome_detr_d2.engine.preparation import resolve_length
@@ -48,6 +49,13 @@ def test_every_config_builds_and_each_architecture_takes_a_step(name, scenes, st
     optimizer.step()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
     assert not torch.equal(model.projections[0].weight, before)
+
+
+@pytest.mark.parametrize("name", ["aitod/dome_s", "visdrone/dome_s", "custom/dome_s"])
+def test_the_density_target_follows_defe(name):
+    for absolute, target in [(False, density_target), (True, peak_target)]:
+        cfg = load_config(name, [f"model.neck.defe.absolute={absolute}"])
+        assert instantiate(cfg.dataloader.train.mapper).density_target is target
 
 
 @pytest.mark.parametrize("name", ["s_aitod", "m_visdrone", "l_aitod", "l_visdrone"])

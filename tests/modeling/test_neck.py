@@ -68,3 +68,22 @@ def test_mwas_equals_a_loop_over_whole_and_partial_windows():
             expected[image, :, r, c] += x[r, c]
 
     torch.testing.assert_close(mwas(p3, Windows(active.float(), active, tokens=3)), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_mwas_keeps_less_of_a_large_input_and_gives_the_same_gradients(monkeypatch, dtype):
+    module = MWAS(width=16, heads=2, feedforward=64)
+    p3, active = torch.randn(2, 16, 8, 8, requires_grad=True), torch.rand(2, 2, 2) < 0.8
+
+    def step():
+        kept = []
+        hooks = torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes) or x, lambda x: x)
+        with hooks, torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            loss = module(p3, Windows(active.float(), active, tokens=4)).square().sum()
+        return sum(kept), torch.autograd.grad(loss, [p3, *module.parameters()])
+
+    kept, expected = step()
+    monkeypatch.setattr("dome_detr_d2.modeling.neck.mwas._MOST_KEPT_VALUES", 100)
+    fewer, gradients = step()
+    assert fewer < kept / 2
+    torch.testing.assert_close(gradients, expected, rtol=0, atol=0)

@@ -2,10 +2,13 @@
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from ...ops.indexing import compact, take
 from ..layers import MLP, EncoderLayer, sine_code, to_map, to_tokens
 from ..structures import Windows
+
+_MOST_KEPT_VALUES = 1_000_000  # For a larger input, the backward pass computes the activations again.
 
 
 class MWAS(nn.Module):
@@ -46,4 +49,7 @@ class MWAS(nn.Module):
         valid = valid.flatten(0, 1)[:, None]
         # A group that is all padding attends to itself: a softmax over nothing is NaN in some kernels.
         visible = valid | ~valid.any(-1, keepdim=True)
-        return self.encoder(x.flatten(0, 1), position.flatten(0, 1), visible).view_as(x)
+        inputs = (x.flatten(0, 1), position.flatten(0, 1), visible)
+        if x.requires_grad and x.numel() > _MOST_KEPT_VALUES:  # They would be a tenth of a step's memory.
+            return checkpoint(self.encoder, *inputs, use_reentrant=False, preserve_rng_state=False).view_as(x)
+        return self.encoder(*inputs).view_as(x)
