@@ -20,11 +20,11 @@ from ..data.statistics import crowd_size, object_sides, spread_over
 
 logger = logging.getLogger(__name__)
 
-USUAL_STEPS = 5200  # For crops of 160 px and 60 queries.
+USUAL_STEPS = 5200  # For the usual crop and 60 queries.
 
 _IMAGES_TO_SAMPLE = 50
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
-_CROP_PER_OBJECT, _CROPS = 2.0, (128, 256)
+_CROPS, _USUAL_CROP = (128, 256), 160
 _ANCHORS = (4, 32)
 _CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
 
@@ -78,15 +78,18 @@ def _set_budget(cfg: DictConfig, core: int, most: int) -> None:
 
 
 def _fit_sizes(fitted: DictConfig, records: Sequence[Record]) -> None:
-    """A crop has room for nine objects in ten twice over, and the finest level's anchor suits the small ones."""
+    """A crop has room for nine objects in ten, and the finest level's anchor suits the small ones."""
     if "crop_size" in fitted and len(sides := object_sides(records)):
-        fitted.crop_size = int(np.clip(32 * np.ceil(_CROP_PER_OBJECT * np.quantile(sides.max(1), 0.9) / 32), *_CROPS))
+        large = np.quantile(sides.max(1), 0.9)
+        # Beyond the usual crop, more steps teach more than more room around the objects does.
+        wanted = max(min(2 * large, _USUAL_CROP), 1.2 * large)
+        fitted.crop_size = int(np.clip(32 * np.ceil(wanted / 32), *_CROPS))
         fitted.anchor_size = float(np.clip(np.quantile(np.sqrt(sides.prod(1)), 0.25).round(), *_ANCHORS))
 
 
 def _fit_length(cfg: DictConfig) -> None:
     """Every run takes about equally long. On a CPU a step has a fixed cost, one for pixels and one for queries."""
-    cost = 0.3 + 0.55 * (cfg.dataset.crop_size / 160) ** 2 + 0.15 * cfg.dataset.fitted.max_queries / 60
+    cost = 0.3 + 0.55 * (cfg.dataset.crop_size / _USUAL_CROP) ** 2 + 0.15 * cfg.dataset.fitted.max_queries / 60
     cfg.dataset.fitted.max_iter = 100 * max(round(USUAL_STEPS / cost / 100), 1)
 
 

@@ -64,7 +64,10 @@ def fitted(side, images=3, pixels=1000, overrides=()):
     return cfg
 
 
-@pytest.mark.parametrize(("side", "crop", "anchor"), [(3, 128, 4), (20, 128, 20), (75, 160, 32), (900, 256, 32)])
+@pytest.mark.parametrize(
+    ("side", "crop", "anchor"),
+    [(3, 128, 4), (20, 128, 20), (75, 160, 32), (130, 160, 32), (150, 192, 32), (900, 256, 32)],
+)
 def test_crops_and_anchors_follow_the_objects_and_larger_crops_get_fewer_steps(side, crop, anchor):
     cfg, usual = fitted(side), load_config("custom/dome_n")
     assert (cfg.dataloader.preprocessing.size, cfg.model.queries.anchor_size) == (crop, anchor)
