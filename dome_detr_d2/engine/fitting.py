@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from detectron2.config import instantiate
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint import Checkpoint
 from ..data.bands import measure_levels
@@ -22,6 +22,15 @@ logger = logging.getLogger(__name__)
 
 USUAL_STEPS = 5200  # For the usual crop and 60 queries.
 
+_KEYS = {  # The setting that refers to each fitted value.
+    "crop_size": "dataset.crop_size",
+    "max_iter": "train.max_iter",
+    "anchor_size": "model.queries.anchor_size",
+    "num_queries": "model.queries.num_queries",
+    "max_queries": "model.queries.paqi.max_queries",
+    "cached_images": "dataloader.train.mapper.cached_images",
+    "steps_per_image": "dataloader.train.steps_per_image",
+}
 _IMAGES_TO_SAMPLE = 50
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
 _CROPS, _USUAL_CROP = (128, 256), 160
@@ -56,7 +65,9 @@ def fit_settings(cfg: DictConfig, records: Sequence[Record], start: Checkpoint |
         _fit_length(cfg)
     if "cached_images" in fitted:
         _fit_reading(cfg, records)
-    logger.info(f"From the data, unless you set them: {', '.join(f'{key!s} {x}' for key, x in fitted.items())}")
+    in_use = {key: OmegaConf.select(cfg, key) for name, key in _KEYS.items() if name in fitted}
+    listed = " ".join(f"{key}={value}" for key, value in in_use.items() if value is not None)
+    logger.info(f"Fitted to the data, or set by you: {listed}")
 
 
 def adopt_settings(cfg: DictConfig, checkpoint: Checkpoint) -> None:

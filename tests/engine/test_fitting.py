@@ -32,6 +32,8 @@ def test_a_deep_multi_band_crowd(tmp_path):
     assert saved["preprocessing"]["bands"] == [5, 4, 3]
     assert [low, high] == pytest.approx([1000 + 10 * rgb.min(), 1000 + 10 * rgb.max()], abs=60)
     assert saved["architecture"]["queries"]["paqi"]["max_queries"] == 200
+    log = (tmp_path / "run/log.txt").read_text()
+    assert "dataset.crop_size=96 train.max_iter=2 " in log and "model.queries.paqi.max_queries=200 " in log
 
     predictor = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, device="cpu")
     rendered = np.round((bands[..., 2:] - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
