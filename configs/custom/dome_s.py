@@ -30,6 +30,8 @@ dataset = {
 dataloader.preprocessing = L(Preprocessing)(size="${dataset.crop_size}", stretch=False, tile="${.size}", overlap=0.25)
 dataloader.preprocessing.update(bands="${dataset.bands}", levels="${dataset.levels}")
 dataloader.train.mapper.rendering = dataloader.test.rendering = "${dataloader.preprocessing}"
+dataloader.evaluator.protocol = "auto"
+dataloader.train.most_empty = 1 / 3  # In a survey most images may be empty, and so would most steps be.
 dataloader.train.mapper.augmentations = [
     L(ObjectCrop)(size="${dataset.crop_size}", around_objects=0.8),
     L(T.RandomFlip)(),

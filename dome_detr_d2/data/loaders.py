@@ -18,7 +18,7 @@ from ..errors import UserError
 from .bands import AS_IT_IS, Rendering
 from .images import open_image
 from .mapper import Step, TrainingMapper
-from .records import Record
+from .records import Record, objects_of
 
 Batch = list[dict[str, Any]]
 
@@ -28,6 +28,7 @@ class TrainLoader:
 
     Args:
         steps_per_image: this many batches in a row are made from the same images, which the mapper can then keep.
+        most_empty: the largest share of an epoch for images without objects. If there are more, each epoch draws anew.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class TrainLoader:
         total_batch_size: int,
         num_workers: int,
         steps_per_image: int = 1,
+        most_empty: float = 1.0,
     ) -> None:
         ranks = comm.get_world_size()
         if total_batch_size < 1 or total_batch_size % ranks:
@@ -45,6 +47,12 @@ class TrainLoader:
                 f"dataloader.train.total_batch_size ({total_batch_size}) must be a positive multiple of the "
                 f"number of processes ({ranks})."
             )
+        self._is_empty = np.array([not objects_of(record) for record in dataset], dtype=bool)
+        self._num_empty, num_others = int(self._is_empty.sum()), int((~self._is_empty).sum())
+        if num_others and self._num_empty > most_empty * len(dataset):
+            self._num_empty = round(num_others * most_empty / (1 - most_empty))
+        self._epoch_length = num_others + self._num_empty
+        self._order = lru_cache(maxsize=2)(self._draw_order)
         self.dataset = DatasetFromList(dataset, copy=False)
         self.mapper = mapper
         self.total_batch_size = total_batch_size
@@ -63,10 +71,17 @@ class TrainLoader:
         step = Step(iteration / max_iter, np.random.default_rng([seed, 0, iteration]).random(), self._draw_record)
         batch = []
         for slot in range(self._offset, self._offset + self.batch_size):
-            epoch, place = divmod(iteration // self.steps_per_image * self.total_batch_size + slot, len(self.dataset))
+            epoch, place = divmod(iteration // self.steps_per_image * self.total_batch_size + slot, self._epoch_length)
             np.random.seed([seed, iteration * self.total_batch_size + slot])  # Detectron2's augmentations draw from it.
-            batch.append(self.mapper(self.dataset[_order(len(self.dataset), seed, epoch)[place]], step))
+            batch.append(self.mapper(self.dataset[self._order(seed, epoch)[place]], step))
         return batch
+
+    def _draw_order(self, seed: int, epoch: int) -> np.ndarray:
+        rng = np.random.default_rng([seed, 1, epoch])
+        order = rng.permutation(len(self.dataset))
+        if self._epoch_length == len(order):
+            return order
+        return rng.permutation(np.delete(order, np.flatnonzero(self._is_empty[order])[self._num_empty :]))
 
     def _draw_record(self) -> Record:
         return self.dataset[np.random.randint(len(self.dataset))]
@@ -96,11 +111,6 @@ class EvalLoader:
 
     def _open(self, records: list[Record]) -> Batch:
         return [record | {"image": open_image(record["file_name"], self.rendering)} for record in records]
-
-
-@lru_cache(maxsize=2)
-def _order(length: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, 1, epoch]).permutation(length)
 
 
 @dataclass

@@ -13,8 +13,8 @@ from detectron2.structures import Boxes, Instances
 from .bands import AS_IT_IS, Rendering
 from .crops import ObjectCrop
 from .density import density_target, peak_target
-from .images import open_image, read_image, whole
-from .records import Record, box_array, is_trained_on
+from .images import Pixels, open_image, whole
+from .records import Record, box_array, objects_of
 
 _SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
 _MOST_CACHED_PIXELS = 64e6  # Of a larger raster, a crop reads only its own part.
@@ -61,9 +61,7 @@ class TrainingMapper:
     ) -> None:
         self.rendering = rendering
         self.density_target = peak_target if absolute_density else density_target
-        self._read_cached = (
-            lru_cache(cached_images)(partial(read_image, rendering=rendering)) if cached_images else None
-        )
+        self._read_cached = lru_cache(cached_images)(partial(_to_keep, rendering=rendering)) if cached_images else None
         self.augmentations = T.AugmentationList(list(augmentations))
 
     def __call__(self, record: Record, step: Step) -> dict[str, Any]:
@@ -77,8 +75,7 @@ class TrainingMapper:
         }
 
     def augment(self, record: Record, step: Step) -> Sample:
-        is_small = record.get("height", np.inf) * record.get("width", np.inf) <= _MOST_CACHED_PIXELS
-        image = self._read_cached(record["file_name"]) if self._read_cached and is_small else None
+        image = self._read_cached(record["file_name"]) if self._read_cached else None
         sample = read_sample(record, self.rendering, image)
         inputs = T.AugInput(np.zeros((0, 0), np.uint8), boxes=sample.boxes)
         # Of a raster, a crop reads only its own part. AugInput's constructor would refuse one.
@@ -89,9 +86,14 @@ class TrainingMapper:
         return Sample(inputs.image, inputs.boxes, sample.classes).clipped()
 
 
-def read_sample(record: Record, rendering: Rendering = AS_IT_IS, image: np.ndarray | None = None) -> Sample:
+def _to_keep(path: str, rendering: Rendering) -> Pixels:
+    image = open_image(path, rendering)
+    return whole(image, path) if image.shape[0] * image.shape[1] <= _MOST_CACHED_PIXELS else image
+
+
+def read_sample(record: Record, rendering: Rendering = AS_IT_IS, image: "Pixels | None" = None) -> Sample:
     """The image, unless it is given, with the objects to train on."""
-    objects = list(filter(is_trained_on, record.get("annotations", [])))
+    objects = objects_of(record)
     boxes = box_array(objects)
     boxes[:, 2:] += boxes[:, :2]
     classes = np.array([item["category_id"] for item in objects], dtype=np.int64)

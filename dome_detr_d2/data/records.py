@@ -23,6 +23,11 @@ def is_trained_on(annotation: dict[str, Any]) -> bool:
     return not (annotation.get("iscrowd") or annotation.get("ignore"))
 
 
+def objects_of(record: Record) -> list[dict[str, Any]]:
+    """The annotations to train on."""
+    return list(filter(is_trained_on, record.get("annotations", [])))
+
+
 def box_array(annotations: Sequence[dict[str, Any]]) -> np.ndarray:
     """(N, 4) as (x, y, w, h). `BoxMode.convert` on each annotation would cost more than decoding the image."""
     boxes = np.array([item["bbox"] for item in annotations], dtype=np.float64).reshape(-1, 4)

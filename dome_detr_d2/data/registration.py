@@ -53,6 +53,8 @@ def register_folder(path: str) -> None:
         records = dict.fromkeys(("all", "train"), *records.values())
     if "train" in records and "val" not in records:
         records.update(_hold_out(records["train"]).items())
+    if records.keys() >= {"all", "val"}:
+        logger.info("To score a model on all of this folder's images, set dataset.eval=custom_all.")
     for name in ("train", "val", "test", "all"):
         unregister(f"custom_{name}")
         if name in records:
@@ -74,7 +76,7 @@ def _hold_out(records: list[Record]) -> dict[str, list[Record]]:
     # A fixed seed, not the run's: every run and every later evaluation must hold out the same images.
     held_out = np.random.RandomState(0).permutation(len(records)) < count
     logger.warning(
-        f"There is no validation split, so {count} of the {len(records)} training images are held out as one."
+        f"There is no separate validation split, so {count} of {len(records)} images are held out from training as one."
     )
     return {
         "train": [record for record, held in zip(records, held_out, strict=True) if not held],

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from .records import Record, box_array, is_trained_on
+from .records import Record, box_array, objects_of
 
 _MOST_IMAGES, _MOST_PLACES = 2000, 200
 
@@ -19,17 +19,20 @@ def spread_over(items: Any, most: int) -> Any:
 
 def object_sides(records: Sequence[Record]) -> np.ndarray:
     """The (width, height) of many of the objects."""
-    annotations = [item for record in spread_over(records, _MOST_IMAGES) for item in record.get("annotations", [])]
-    sides = box_array(list(filter(is_trained_on, annotations)))[:, 2:]
+    sides = np.concatenate([np.zeros((0, 4)), *_sampled_boxes(records)])[:, 2:]
     return sides[sides.min(1) > 0]
 
 
 def crowd_size(records: Sequence[Record], side: int) -> int:
     """The number of objects in a square of `side` px that only the most crowded 1% of the images exceed."""
     peaks = []
-    for record in spread_over(records, _MOST_IMAGES):
-        if len(boxes := box_array(record.get("annotations", []))):
-            centres = boxes[:, :2] + boxes[:, 2:] / 2
-            places = spread_over(centres, _MOST_PLACES)
-            peaks.append(KDTree(centres).query_ball_point(places, side / 2, p=np.inf, return_length=True).max())
+    for boxes in _sampled_boxes(records):
+        centres = boxes[:, :2] + boxes[:, 2:] / 2
+        places = spread_over(centres, _MOST_PLACES)
+        peaks.append(KDTree(centres).query_ball_point(places, side / 2, p=np.inf, return_length=True).max())
     return int(np.quantile(peaks or [0], 0.99, method="higher"))
+
+
+def _sampled_boxes(records: Sequence[Record]) -> list[np.ndarray]:
+    """Those of each of many images that have any."""
+    return list(map(box_array, spread_over(list(filter(None, map(objects_of, records))), _MOST_IMAGES)))

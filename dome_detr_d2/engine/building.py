@@ -37,9 +37,8 @@ def adopt_architecture(cfg: DictConfig, checkpoint: Checkpoint, overrides: Seque
         settings["neck.defe.absolute"] = trained["neck"]["defe"]["absolute"]
     if wanted["backbone"]["part"] == trained["backbone"]["part"] == "SlimHGNetV2":
         settings |= {f"backbone.{key}": value for key, value in trained["backbone"].items() if key != "part"}
-    given = {override.partition("=")[0] for override in overrides}
     for key, value in settings.items():
-        if f"model.{key}" not in given:
+        if f"model.{key}" not in _keys_of(overrides):
             OmegaConf.update(model, key, value)
 
 
@@ -67,12 +66,16 @@ def build_untrained(cfg: DictConfig) -> DomeDETR:
 
 def _adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
     """A checkpoint sees images as it does in `Predictor`, unless the command line says otherwise."""
-    given, settings = {override.partition("=")[0] for override in overrides}, asdict(checkpoint.preprocessing)
+    given, settings = _keys_of(overrides), asdict(checkpoint.preprocessing)
     resized = not given.isdisjoint(("dataset.crop_size", "dataset.input_size"))
     for key in ("bands", "levels") if resized else settings:
         if given.isdisjoint((f"dataset.{key}", f"dataloader.preprocessing.{key}")):
             cfg.dataloader.preprocessing[key] = settings[key]
     logger.info(f"Images are prepared with {instantiate(cfg.dataloader.preprocessing)}")
+
+
+def _keys_of(overrides: Sequence[str]) -> set[str]:
+    return {override.partition("=")[0] for override in overrides}
 
 
 def differences(before: Any, now: Any, key: str) -> list[str]:

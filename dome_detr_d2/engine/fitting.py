@@ -25,6 +25,7 @@ USUAL_STEPS = 5200  # For the usual crop and 60 queries.
 _KEYS = {  # The setting that refers to each fitted value.
     "crop_size": "dataset.crop_size",
     "max_iter": "train.max_iter",
+    "eval_period": "train.eval_period",
     "anchor_size": "model.queries.anchor_size",
     "num_queries": "model.queries.num_queries",
     "max_queries": "model.queries.paqi.max_queries",
@@ -34,7 +35,9 @@ _KEYS = {  # The setting that refers to each fitted value.
 _IMAGES_TO_SAMPLE = 50
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
 _CROPS, _USUAL_CROP = (128, 256), 160
+_FITTING_SHARE = 0.9  # Of the objects, in a crop.
 _ANCHORS = (4, 32)
+_USUAL_SCORED_PIXELS = 1e8  # A larger split is evaluated less often, so that the time goes to training.
 _CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
 
 
@@ -49,20 +52,30 @@ def fit_levels(cfg: DictConfig, records: Sequence[Record]) -> None:
         logger.info(f"Images have more than 8 bits: {low:g} becomes black and {high:g} white (dataset.levels).")
 
 
-def fit_settings(cfg: DictConfig, records: Sequence[Record], start: Checkpoint | None, resumes: bool) -> None:
+def fit_settings(
+    cfg: DictConfig, records: Sequence[Record], start: Checkpoint | None, resumes: bool, scored: Sequence[Record] = ()
+) -> None:
+    """`records` are those to train on, and `scored` those to evaluate on."""
     if (fitted := cfg.dataset.get("fitted")) is None:
         return
-    usual = fitted.copy()
-    if start is None:
-        _fit_sizes(fitted, records)
-    else:
+    usual, sides = fitted.copy(), object_sides(records)
+    if start is not None:
         adopt_settings(cfg, start)
+    elif "crop_size" in fitted and len(sides):
+        _fit_sizes(fitted, sides)
+    if (too_large := (sides.max(1) > cfg.dataset.crop_size).sum() / max(len(sides), 1)) > 1 - _FITTING_SHARE:
+        logger.warning(
+            f"{too_large:.0%} of the objects are larger than a crop of {cfg.dataset.crop_size} px, and are learnt only "
+            "in parts. Shrink the images, or set a larger dataset.crop_size."
+        )
     if not resumes:
         wanted = 10 * math.ceil(_QUERIES_PER_OBJECT * crowd_size(records, cfg.dataset.crop_size) / 10)
         most = max(min(wanted, _MOST_QUERIES), usual.max_queries)
         _set_budget(cfg, math.ceil(usual.num_queries * most / usual.max_queries), most)
     if "max_iter" in fitted:
         _fit_length(cfg)
+    if "eval_period" in fitted:
+        fitted.eval_period = USUAL_STEPS // 2 * max(math.ceil(sum(map(_pixels, scored)) / _USUAL_SCORED_PIXELS), 1)
     if "cached_images" in fitted:
         _fit_reading(cfg, records)
     in_use = {key: OmegaConf.select(cfg, key) for name, key in _KEYS.items() if name in fitted}
@@ -88,27 +101,32 @@ def _set_budget(cfg: DictConfig, core: int, most: int) -> None:
         fitted.update(num_queries=min(core, queries.paqi.max_queries), max_queries=max(most, queries.num_queries))
 
 
-def _fit_sizes(fitted: DictConfig, records: Sequence[Record]) -> None:
+def _fit_sizes(fitted: DictConfig, sides: np.ndarray) -> None:
     """A crop has room for nine objects in ten, and the finest level's anchor suits the small ones."""
-    if "crop_size" in fitted and len(sides := object_sides(records)):
-        large = np.quantile(sides.max(1), 0.9)
-        # Beyond the usual crop, more steps teach more than more room around the objects does.
-        wanted = max(min(2 * large, _USUAL_CROP), 1.2 * large)
-        fitted.crop_size = int(np.clip(32 * np.ceil(wanted / 32), *_CROPS))
-        fitted.anchor_size = float(np.clip(np.quantile(np.sqrt(sides.prod(1)), 0.25).round(), *_ANCHORS))
+    large = np.quantile(sides.max(1), _FITTING_SHARE)
+    # Beyond the usual crop, more steps teach more than more room around the objects does.
+    wanted = max(min(2 * large, _USUAL_CROP), 1.2 * large)
+    fitted.crop_size = int(np.clip(32 * np.ceil(wanted / 32), *_CROPS))
+    fitted.anchor_size = float(np.clip(np.quantile(np.sqrt(sides.prod(1)), 0.25).round(), *_ANCHORS))
 
 
 def _fit_length(cfg: DictConfig) -> None:
     """Every run takes about equally long. On a CPU a step has a fixed cost, one for pixels and one for queries."""
-    cost = 0.3 + 0.55 * (cfg.dataset.crop_size / _USUAL_CROP) ** 2 + 0.15 * cfg.dataset.fitted.max_queries / 60
+    queries = cfg.model.queries
+    budget = queries.paqi.max_queries if queries.paqi else queries.num_queries
+    cost = 0.3 + 0.55 * (cfg.dataset.crop_size / _USUAL_CROP) ** 2 + 0.15 * budget / 60
     cfg.dataset.fitted.max_iter = 100 * max(round(USUAL_STEPS / cost / 100), 1)
 
 
 def _fit_reading(cfg: DictConfig, records: Sequence[Record]) -> None:
     """Decoding a photo takes far longer than a step on its crop. So keep them all, or else use each for a while."""
     fitted, loader = cfg.dataset.fitted, cfg.dataloader.train
-    pixels = np.mean([record.get("height", 1000) * record.get("width", 1000) for record in records])
+    pixels = np.mean(list(map(_pixels, records)))
     room = _CACHE_BYTES / max(loader.num_workers, 1) / (3 * pixels)
     fitted.cached_images = max(int(min(room, len(records))), loader.total_batch_size)
     if room < len(records):
         fitted.steps_per_image = min(math.ceil(pixels / _PIXELS_DECODED_PER_CROP), _MOST_STEPS_PER_IMAGE)
+
+
+def _pixels(record: Record) -> int:
+    return record.get("height", 1000) * record.get("width", 1000)

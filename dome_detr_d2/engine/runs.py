@@ -75,7 +75,8 @@ def _train(
     records = get_records(cfg.dataset.train)
     start, state = _starting_point(cfg, folder, classes, resume)
     fit_levels(cfg, records)
-    fit_settings(cfg, records, start, resumes=state is not None)
+    scored = get_records(cfg.dataset.eval) if cfg.dataset.eval else []
+    fit_settings(cfg, records, start, resumes=state is not None, scored=scored)
     if start:
         adopt_architecture(cfg, start, overrides)
     loader = instantiate(cfg.dataloader.train)

@@ -41,7 +41,7 @@ class CocoCore:
 
     def curves(self, scales: Sequence[tuple[float, float]], caps: Sequence[int]) -> Curves:
         stream = hotcoco.StreamingEval(self._categories, params=_settings(IOU_THRESHOLDS.tolist(), scales, caps))
-        for images, annotations, rows in self._chunks():
+        for images, annotations, rows in self._chunks(caps[-1]):
             stream.update(images, annotations, self._as_array(rows))
         evaluation = stream.finalize()
         evaluation.accumulate()
@@ -53,7 +53,7 @@ class CocoCore:
 
     def matches(self, cap: int) -> Matches:
         detections, objects = [], []
-        for images, annotations, rows in self._chunks():
+        for images, annotations, rows in self._chunks(cap):
             truth = hotcoco.COCO({"images": images, "annotations": annotations, "categories": self._categories})
             evaluation = hotcoco.COCOeval(truth, truth.load_res(self._as_array(rows)), "bbox")
             # Reading the matches at every threshold and scale would take five times as long.
@@ -67,7 +67,7 @@ class CocoCore:
             objects.append(found[counts] - 1)
         return Matches(np.concatenate(detections), np.concatenate(objects))
 
-    def _chunks(self) -> Iterator[tuple[list[dict], list[dict], np.ndarray]]:
+    def _chunks(self, cap: int) -> Iterator[tuple[list[dict], list[dict], np.ndarray]]:
         """COCO's images and annotations, and the rows of their detections."""
         truth = self._truth
         for start in range(0, self._num_images, _IMAGES_AT_ONCE):
@@ -85,7 +85,17 @@ class CocoCore:
             annotations = [
                 dict(zip(keys, row, strict=True)) for row in zip(*(x.tolist() for x in columns), strict=True)
             ]
-            yield [{"id": i} for i in range(start, stop)], annotations, rows
+            yield [{"id": i} for i in range(start, stop)], annotations, self._within_cap(rows, cap)
+
+    def _within_cap(self, rows: np.ndarray, cap: int) -> np.ndarray:
+        """hotcoco would compute the IoUs of the others too, which for an orthomosaic take tens of gigabytes."""
+        found = self._detections
+        group = found.images[rows] * len(self._categories) + found.classes[rows]
+        if len(rows) == 0 or np.unique(group, return_counts=True)[1].max() <= cap:
+            return rows
+        order = np.lexsort((-found.scores[rows], group))
+        rank = np.arange(len(rows)) - np.searchsorted(group[order], group[order])
+        return np.sort(rows[order[rank < cap]])
 
     def _as_array(self, rows: np.ndarray) -> np.ndarray:
         found = self._detections[rows]

@@ -14,7 +14,7 @@ from detectron2.utils import comm
 from ..data.classes import VISDRONE_CLASSES, Classes
 from ..data.registration import get_records
 from ..files import write_json
-from .protocols import get_protocol
+from .protocols import get_protocol, protocol_for
 from .queries import query_statistics
 from .results import write_coco_results, write_visdrone_results
 from .scoring import Scores, in_scoring_order, score
@@ -34,7 +34,7 @@ class TinyObjectEvaluator(DatasetEvaluator):
     """Scores every image of a registered dataset once, however the images were shared between ranks.
 
     Args:
-        protocol: a key of PROTOCOLS.
+        protocol: a key of PROTOCOLS, or "auto" for `protocol_for` the dataset.
         output_dir: where to write the detections and the scores, if anywhere.
 
     Attributes:
@@ -43,9 +43,9 @@ class TinyObjectEvaluator(DatasetEvaluator):
 
     def __init__(self, *, dataset_name: str, protocol: str = "aitod", output_dir: str | None = None) -> None:
         self.dataset_name = dataset_name
-        self.protocol = get_protocol(protocol)
         self.output_dir = output_dir
         self.records = in_scoring_order(get_records(dataset_name))
+        self.protocol = protocol_for(self.records) if protocol == "auto" else get_protocol(protocol)
         self.classes = Classes.from_metadata(MetadataCatalog.get(dataset_name))
         self._index_of = {record["image_id"]: i for i, record in enumerate(self.records)}
         self.reset()

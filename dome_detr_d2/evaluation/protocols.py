@@ -1,11 +1,15 @@
 """The scoring protocols. docs/evaluation.md says where each comes from and how they differ."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..data.records import Record
 from ..errors import UserError
 
 ANY_AREA = (0.0, 1e10)
+_MOST_PAIRS = 200_000_000  # Of one image's detections and objects of a class. Matching holds all their IoUs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,3 +50,17 @@ def get_protocol(name: str) -> Protocol:
     if name not in PROTOCOLS:
         raise UserError(f"There is no protocol {name!r}; choose from {', '.join(PROTOCOLS)}.")
     return PROTOCOLS[name]
+
+
+def protocol_for(records: Sequence[Record]) -> Protocol:
+    """That of own data: AI-TOD's, which keeps more detections if an image has more objects than it would keep."""
+    protocol, objects = PROTOCOLS["aitod"], most_objects(records)
+    if objects <= protocol.caps[-1] or (cap := min(2 * objects, _MOST_PAIRS // objects)) <= protocol.caps[-1]:
+        return protocol
+    return replace(protocol, name=f"aitod-{cap}", caps=(*protocol.caps, cap))
+
+
+def most_objects(records: Sequence[Record]) -> int:
+    """Of one class in one image."""
+    counts = (Counter(item["category_id"] for item in record.get("annotations", [])) for record in records)
+    return max((count for own in counts for count in own.values()), default=0)

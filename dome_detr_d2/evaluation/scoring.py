@@ -1,5 +1,6 @@
 """Detections and truth in, a protocol's metrics out."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,10 +11,12 @@ from ..data.records import Record
 from ..errors import UserError
 from .coco_core import CocoCore, Curves
 from .lrp import LRP_METRICS, optimal_lrp
-from .protocols import ANY_AREA, Protocol
+from .protocols import ANY_AREA, Protocol, most_objects
 from .regions import outside_each, outside_union
 from .tables import Detections, Truth
 from .toolkit import toolkit_curves
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -45,6 +48,11 @@ def in_scoring_order(records: Sequence[Record]) -> list[Record]:
 def score(records: Sequence[Record], detections: Detections, class_names: Sequence[str], protocol: Protocol) -> Scores:
     """`detections.images` index `records`, which are `in_scoring_order`. A class of -1 is one that is not scored."""
     truth, num_classes = Truth.from_records(records), len(class_names)
+    if (objects := most_objects(records)) > protocol.caps[-1]:
+        logger.warning(
+            f"An image has {objects} objects of one class, but the protocol {protocol.name} scores only its best "
+            f"{protocol.caps[-1]} detections. The other objects count as missed."
+        )
     if protocol.regions is not None:
         truth, detections = without_regions(records, truth, detections, protocol)
 

@@ -8,7 +8,7 @@ from ..data.records import Split
 from ..data.scenes import make_scene
 from ..data.statistics import spread_over
 from ..errors import UserError
-from ..evaluation.protocols import get_protocol
+from ..evaluation.protocols import protocol_for
 from ..evaluation.scoring import in_scoring_order, score
 from ..evaluation.tables import Detections
 from ..inference import Detector
@@ -61,4 +61,4 @@ def average_precision(network: ExportedNetwork, split: Split) -> tuple[int, dict
     outputs = tqdm(Detector(network, network.preprocessing)(images), total=len(records), leave=False, disable=None)
     found = Detections.join([Detections.from_instances(output["instances"], i) for i, output in enumerate(outputs)])
     found.classes = np.array(network.classes.labels_in(split.classes))[found.classes]
-    return len(records), score(records, found, split.classes.names, get_protocol("aitod")).metrics
+    return len(records), score(records, found, split.classes.names, protocol_for(records)).metrics

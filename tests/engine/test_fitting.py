@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from detectron2.config import instantiate
 from detectron2.structures import BoxMode
 
 from dome_detr_d2 import Predictor, UserError
+from dome_detr_d2.checkpoint import Checkpoint, describe
 from dome_detr_d2.cli import main
 from dome_detr_d2.config import load_config
 from dome_detr_d2.data import mapper
@@ -82,6 +84,40 @@ def test_a_fitted_config_keeps_its_length_when_it_is_used_again():
     assert cfg.train.max_iter == length
 
 
+@pytest.mark.parametrize("override", ["model.queries.paqi.max_queries=300", "model.queries.paqi=null"])
+def test_a_resumed_run_keeps_its_length(override):
+    first, again = fitted(20, overrides=[override]), load_config("custom/dome_n", [override])
+    preprocessing = instantiate(first.dataloader.preprocessing)
+    last = Checkpoint(weights={}, architecture=describe(first.model), classes=None, preprocessing=preprocessing)
+    fit_settings(again, [{}], last, resumes=True)
+    assert again.train.max_iter == first.train.max_iter
+
+
+def test_rare_objects_are_found_and_large_ones_get_a_warning(monkeypatch):
+    monkeypatch.setattr("dome_detr_d2.engine.fitting.logger.warning", (warnings := []).append)
+    records = [{}, {"annotations": [{"bbox": [0, 0, 6, 6], "bbox_mode": BoxMode.XYWH_ABS}]}] * 2000
+    fit_settings(cfg := load_config("custom/dome_n"), records, None, resumes=False)
+    assert (cfg.model.queries.anchor_size, warnings) == (6, [])
+    fitted(900)
+    assert "100% of the objects are larger than a crop of 256 px" in warnings[0]
+
+
+@pytest.mark.parametrize(("photos", "period"), [(0, 2600), (4, 2600), (12, 7800)])
+def test_a_large_split_is_evaluated_less_often(photos, period):
+    scored = [{"height": 4000, "width": 6000}] * photos
+    fit_settings(cfg := load_config("custom/dome_n"), [{}], None, resumes=False, scored=scored)
+    assert cfg.train.eval_period == period
+
+
+def test_empty_images_take_turns_and_leave_room_for_the_others():
+    records = [{"id": i, "annotations": [{}] * (i < 4)} for i in range(20)]
+    settings = {"total_batch_size": 6, "num_workers": 0, "most_empty": 1 / 3}
+    loader = TrainLoader(dataset=records, mapper=lambda record, step: record["id"], **settings)
+    epochs = list(loader.batches(start=0, stop=60, seed=0))
+    assert all(sorted(epoch)[:4] == [0, 1, 2, 3] and len(set(epoch)) == 6 for epoch in epochs)
+    assert {i for epoch in epochs for i in epoch} == set(range(20))
+
+
 def test_a_users_setting_prevails():
     cfg = fitted(3, overrides=["dataset.crop_size=320", "train.max_iter=7", "model.queries.num_queries=90"])
     assert (cfg.dataloader.preprocessing.size, cfg.train.max_iter) == (320, 7)
@@ -94,9 +130,11 @@ def test_photos_that_do_not_fit_in_memory_are_used_for_several_steps():
     assert (many.mapper.cached_images, many.steps_per_image) == (41, 16)
 
 
-def test_an_image_that_is_used_again_is_read_once_and_cropped_anew(scenes, monkeypatch):
+@pytest.mark.parametrize("most_pixels", [1e9, 100], ids=["small", "huge"])
+def test_an_image_that_is_used_again_is_read_once_and_cropped_anew(scenes, monkeypatch, most_pixels):
     read = []
-    monkeypatch.setattr(mapper, "read_image", lambda path, rendering: read.append(path) or read_image(path))
+    monkeypatch.setattr(mapper, "open_image", lambda path, rendering: read.append(path) or read_image(path))
+    monkeypatch.setattr(mapper, "_MOST_CACHED_PIXELS", most_pixels)
     crops = mapper.TrainingMapper(augmentations=[ObjectCrop(size=32, around_objects=0)], cached_images=2)
     records = read_folder(scenes).splits["train"].records
     loader = TrainLoader(dataset=records, mapper=crops, total_batch_size=2, num_workers=0, steps_per_image=3)

@@ -14,7 +14,7 @@ model.queries.update(num_queries=10, anchor_size=16.0)
 model.queries.paqi.max_queries = 60
 model.neck.defe.absolute = True
 
-# Many queries and tokens learn from each object. Denoising, which is another way to that, then adds only time.
+# Many queries and tokens learn from each object. Denoising then gains about as much as its time does in more steps.
 model.denoiser = None
 model.criterion.update(matcher=L(OverlapMatcher)(min_iou=0.4), dense=L(DenseSupervision)(tokens=4), focal=False)
 model.criterion.weights.drfl = 20.0
