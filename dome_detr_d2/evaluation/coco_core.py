@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import hotcoco
 import numpy as np
@@ -10,7 +11,7 @@ from .protocols import ANY_AREA
 from .tables import Detections, Truth
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
-_IMAGES_AT_ONCE = 500
+_IMAGES_AT_ONCE, _PAIRS_AT_ONCE = 500, 50_000_000
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Matches:
 
 
 class CocoCore:
-    """hotcoco takes about 400 bytes for each detection that it holds, so it gets a few hundred images at a time."""
+    """hotcoco takes 400 bytes for a detection and 8 for each pair with an object, so it gets some images at a time."""
 
     def __init__(self, truth: Truth, detections: Detections, num_images: int, num_classes: int) -> None:
         self._truth = truth
@@ -70,8 +71,9 @@ class CocoCore:
     def _chunks(self, cap: int) -> Iterator[tuple[list[dict], list[dict], np.ndarray]]:
         """COCO's images and annotations, and the rows of their detections."""
         truth = self._truth
-        for start in range(0, self._num_images, _IMAGES_AT_ONCE):
-            stop = min(start + _IMAGES_AT_ONCE, self._num_images)
+        objects, found = (np.bincount(x.images, minlength=self._num_images) for x in (truth, self._detections))
+        load = np.cumsum(1 / _IMAGES_AT_ONCE + objects * found / _PAIRS_AT_ONCE).astype(int)
+        for start, stop in pairwise([*np.unique(load, return_index=True)[1].tolist(), self._num_images]):
             own, rows = (np.flatnonzero((start <= x.images) & (x.images < stop)) for x in (truth, self._detections))
             columns = (
                 own + 1,
