@@ -21,12 +21,12 @@ from ..runtime import choose_device
 
 def run(args: Namespace) -> None:
     cfg = load_run_config(args.config_file, args.overrides)
-    cfg.model.denoiser = None
     if cfg.train.init_checkpoint:
         model = build_trained(cfg, read_checkpoint(cfg.train.init_checkpoint), args.overrides)
     elif args.average:
         raise UserError("--average needs trained weights: add train.init_checkpoint=FILE.")
     else:
+        cfg.model.denoiser = None
         model = build_untrained(cfg)  # The extremes do not depend on the weights.
     model.to(choose_device(cfg.train.device)).eval()
     preprocessing = instantiate(cfg.dataloader.preprocessing)

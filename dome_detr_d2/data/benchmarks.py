@@ -69,8 +69,8 @@ def _read_aitod(root: Path, name: str) -> Split:
     split = parse_coco(read_json(path), path)
 
     # Copies of the dataset number the categories from 0 or from 1, so names decide.
-    places = [place for place in AITOD_CLASSES.find_in(split.classes) if place is not None]
-    if len(places) < len(AITOD_CLASSES) or not split.class_counts().keys() <= set(places):
+    places = AITOD_CLASSES.labels_in(split.classes)
+    if -1 in places or not split.class_counts().keys() <= set(places):
         raise UserError(f"{path} has the categories {split.classes.names}, but AI-TOD's are {AITOD_CLASSES.names}.")
     split.renumber(Classes(AITOD_CLASSES.names, tuple(split.classes.ids[place] for place in places)))
 

@@ -39,7 +39,7 @@ class Classes:
         return [exact.get(name, loose.get(plain_name(name))) for name in self.names]
 
     def labels_in(self, other: "Classes") -> list[int]:
-        """`find_in` for relabelling detections: -1 is a class that is not scored."""
+        """`find_in` with -1 for a class that `other` lacks, which is how scoring marks one to pass over."""
         return [-1 if index is None else index for index in self.find_in(other)]
 
 
