@@ -31,6 +31,21 @@ def local_file(path: PathLike, what: str) -> str:
     return local
 
 
+def list_files(root: Path) -> list[PurePath]:
+    """Relative to `root`, through links, without hidden ones."""
+    files: list[PurePath] = []
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        here = Path(folder).resolve()
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not name.startswith((".", "__MACOSX")) and not here.is_relative_to((here / name).resolve())  # A loop.
+        )
+        relative = PurePath(folder).relative_to(root)
+        files += [relative / name for name in sorted(names) if not name.startswith(".")]
+    return files
+
+
 def check_format_version(version: object, newest: int, source: object) -> None:
     if version not in range(1, newest + 1):
         raise UserError(

@@ -1,12 +1,12 @@
 """A user's dataset folder, in whichever format it is."""
 
 import logging
-import os
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from ..errors import UserError
+from ..files import list_files
 from .classes import CategoryId, Classes, id_order
 from .coco_folder import read_coco_folder
 from .label_folder import read_label_folder
@@ -35,7 +35,7 @@ class Dataset:
 def read_folder(root: Path) -> Dataset:
     if not root.is_dir():
         raise UserError(f"There is no dataset folder {root}.")
-    files = _list_files(root)
+    files = list_files(root)
     kind, splits = "COCO", read_coco_folder(root, files)
     if not splits:
         kind, splits = read_label_folder(root, files)
@@ -49,21 +49,6 @@ def read_folder(root: Path) -> Dataset:
     for split in splits.values():
         split.renumber(classes)
     return Dataset(kind, splits)
-
-
-def _list_files(root: Path) -> list[PurePath]:
-    """Relative to `root`, through links, without hidden ones."""
-    files: list[PurePath] = []
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        here = Path(folder).resolve()
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith((".", "__MACOSX")) and not here.is_relative_to((here / name).resolve())  # A loop.
-        )
-        relative = PurePath(folder).relative_to(root)
-        files += [relative / name for name in sorted(names) if not name.startswith(".")]
-    return files
 
 
 def _classes_in_use(splits: dict[str, Split], root: Path) -> Classes:
