@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import UserError
@@ -10,7 +10,7 @@ from ..files import list_files
 from .classes import CategoryId, Classes, id_order
 from .coco_folder import read_coco_folder
 from .label_folder import read_label_folder
-from .records import Split
+from .records import Problems, Split
 from .splits import split_of
 
 logger = logging.getLogger(__name__)
@@ -26,13 +26,17 @@ LAYOUT = """\
 class Dataset:
     format: str
     splits: dict[str, Split]  # By their names on disk. All have the same classes: those that have boxes.
+    root: Path  # The folder that the images' names are told relative to.
+    problems: Problems = field(default_factory=Problems)  # Those that belong to no one split.
 
     @property
     def classes(self) -> Classes:
         return next(iter(self.splits.values())).classes
 
 
-def read_folder(root: Path) -> Dataset:
+def read_folder(path: Path, images: Path | None = None) -> Dataset:
+    """`path` is a folder, a YOLO YAML file or a COCO file. `images` is the images' folder, if they lie elsewhere."""
+    root = path.parent if path.is_file() else path
     if not root.is_dir():
         raise UserError(f"There is no dataset folder {root}.")
     files = list_files(root)
@@ -48,7 +52,7 @@ def read_folder(root: Path) -> Dataset:
     classes = _classes_in_use(splits, root)
     for split in splits.values():
         split.renumber(classes)
-    return Dataset(kind, splits)
+    return Dataset(kind, splits, root)
 
 
 def _classes_in_use(splits: dict[str, Split], root: Path) -> Classes:
