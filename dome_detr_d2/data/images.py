@@ -21,10 +21,22 @@ if TYPE_CHECKING:
 
 Pixels: TypeAlias = "np.ndarray | Raster"  # RGB (height, width, 3) in uint8. Slicing gives an array.
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".btf", ".gtiff", ".bmp", ".dib", ".webp"),
+    *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", ".pbm", ".pgm", ".ppm", ".pnm"),
+)
+UNREAD_IMAGE_SUFFIXES = (  # Whoever searches a folder names these, so that none is passed over in silence.
+    *(".gif", ".apng", ".avif", ".heic", ".heif", ".hif", ".jxl", ".jxr", ".tga", ".pcx", ".qoi", ".psd", ".psb"),
+    *(".exr", ".pfm", ".dng", ".raw", ".arw", ".cr2", ".cr3", ".nef", ".orf", ".raf", ".rw2", ".pef", ".srw", ".iiq"),
+    *(".vrt", ".ecw", ".sid", ".img", ".ntf", ".nitf", ".bil", ".bip", ".bsq", ".pix", ".mbtiles", ".nc", ".hdf"),
+    *(".fits", ".fit", ".fts", ".dcm", ".svs", ".ndpi", ".czi", ".nd2"),
+)
 MOST_PIXELS = 300_000_000  # Of an image that is read whole.
 
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_STARTS = {  # By GDAL's driver.
+    "GTiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    "JP2OpenJPEG": (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"),
+}
 _GEO_TAGS = {33550, 33922, 34264, 34735, 42113}
 _ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND"}
 _GEO_EXTRA = "needs rasterio (the extra geo)"
@@ -80,12 +92,18 @@ def check_whole(path: Path) -> None:
                 open_image(path)
 
 
+def gdal_driver(path: Path) -> str | None:
+    """For a TIFF or a JPEG 2000 file, whatever its name. GDAL opens no other images."""
+    with _explained(path), path.open("rb") as file:
+        start = file.read(8)
+    return next((driver for driver, starts in _STARTS.items() if start.startswith(starts)), None)
+
+
 def _as_raster(path: PathLike, rendering: Rendering) -> "Raster | None":
     """If it is a TIFF that is georeferenced, or of which Pillow would lose something."""
     local = Path(local_file(path, "Image"))
-    with _explained(path), local.open("rb") as file:
-        if file.read(4) not in _TIFF_STARTS:
-            return None
+    if gdal_driver(local) != "GTiff":
+        return None
     georeferenced = any(local.with_suffix(end).exists() for end in (".tfw", f"{local.suffix}.aux.xml"))
     ordinary = False
     with suppress(UserError), open_header(path) as image:
