@@ -72,6 +72,9 @@ def apply_override(cfg: DictConfig, override: str) -> None:
         nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.4)
         raise UserError(f"The config has no key {key}." + (f" Did you mean {nearest[0]}?" if nearest else ""))
 
+    if key.startswith("dataset.fitted"):
+        raise UserError(f"Training would replace {key}. Set the key that refers to it: docs/own-data.md lists them.")
+
     old = known[key]
     if text in ("None", "null"):
         if old is not None and key not in _OPTIONAL:

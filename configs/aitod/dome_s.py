@@ -6,6 +6,7 @@ from fvcore.common.param_scheduler import MultiStepParamScheduler
 
 from dome_detr_d2.data.preprocessing import Preprocessing
 from dome_detr_d2.data.views import RandomView
+from dome_detr_d2.defaults import default
 from dome_detr_d2.engine.optimizer import with_warmup
 
 from ..common.dataloader import dataloader
@@ -13,14 +14,16 @@ from ..common.models.dome_s import model
 from ..common.optimizer import optimizer_s as optimizer
 from ..common.train import train
 
-dataset = {"train": "aitod_trainval", "eval": "aitod_test", "input_size": 800}
+dataset = {"train": "aitod_trainval", "eval": "aitod_test", "input_size": default(800)}
 
 # What is None follows from the epochs, the dataset's size and the batch size.
 train.update(max_iter=None, epochs=160, eval_period=None, eval_epochs=10)
 train.strong_share = 120 / 160  # The part of the run with strong augmentation.
 train.checkpointer.period = None  # Once an epoch.
 
-dataloader.preprocessing = L(Preprocessing)(size="${dataset.input_size}", stretch=True, tile=800, overlap=0.25)
+dataloader.preprocessing = L(Preprocessing)(
+    size="${dataset.input_size}", stretch=default(True), tile=default(800), overlap=default(0.25)
+)
 dataloader.train.num_workers = 4
 dataloader.train.mapper.augmentations = [
     L(RandomView)(

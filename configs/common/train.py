@@ -1,8 +1,10 @@
+from dome_detr_d2.defaults import default
+
 train = {
     "output_dir": "output/train",
     "init_checkpoint": "",  # One of ours or one of the authors'. It replaces the backbone's ImageNet weights.
     "max_iter": 10000,
-    "seed": 0,  # -1 draws one.
+    "seed": default(0),  # -1 draws one.
     "device": "auto",  # CUDA if there is one.
     "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, bfloat16, float16.
     "compile": False,  # torch.compile. It takes minutes to start, and needs a C++ compiler.

@@ -9,6 +9,7 @@ from fvcore.common.param_scheduler import CosineParamScheduler
 
 from dome_detr_d2.data.crops import ObjectCrop
 from dome_detr_d2.data.preprocessing import Preprocessing
+from dome_detr_d2.defaults import default
 from dome_detr_d2.engine.optimizer import with_warmup
 
 from ..common.crops import adapt_to_crops
@@ -19,15 +20,18 @@ from ..common.train import train
 
 dataset = {
     "path": "",
+    "images": "",  # The folder of the images, where the labels do not say.
     "train": "custom_train",
     "eval": "custom_val",
-    "crop_size": 640,
-    "bands": None,  # Such as [3,2,1]. By default those that the file marks as colours, or else its first three.
-    "levels": None,  # Black and white, such as [0,4095], for images of more than 8 bits. By default they are measured.
+    "crop_size": default(640),
+    "bands": default(None),  # Such as [3,2,1]. None takes those that the file marks as colours, or its first three.
+    "levels": default(None),  # Black and white, such as [0,4095], for images of more than 8 bits. None measures them.
     "fitted": {"num_queries": 300, "max_queries": 1500},  # Training raises these for crowded data.
 }
 
-dataloader.preprocessing = L(Preprocessing)(size="${dataset.crop_size}", stretch=False, tile="${.size}", overlap=0.25)
+dataloader.preprocessing = L(Preprocessing)(
+    size="${dataset.crop_size}", stretch=default(False), tile="${.size}", overlap=default(0.25)
+)
 dataloader.preprocessing.update(bands="${dataset.bands}", levels="${dataset.levels}")
 dataloader.train.mapper.rendering = dataloader.test.rendering = "${dataloader.preprocessing}"
 dataloader.evaluator.protocol = "auto"

@@ -3,14 +3,15 @@
 from detectron2.config import LazyCall as L
 
 from dome_detr_d2.data.mixing import MixingMapper
+from dome_detr_d2.defaults import default
 
 from ..aitod.dome_s import dataloader, dataset, lr_multiplier, model, optimizer, train
 
 dataset.update(train="visdrone_train", eval="visdrone_val")
-model.num_classes = 10
+model.num_classes = default(10)
 train.eval_epochs = 1
 
-dataloader.preprocessing.tile = 2000  # The dataset's largest image.
+dataloader.preprocessing.tile = default(2000)  # The dataset's largest image.
 dataloader.evaluator.protocol = "visdrone"
 dataloader.train.mapper.update(L(MixingMapper)(mosaic=1.0, mixup=0.2))
 dataloader.train.mapper.strong_share = "${train.strong_share}"

@@ -82,6 +82,8 @@ def load_whole(model: DomeDETR, weights: dict[str, Tensor], source: str) -> None
     if any(problems.values()):
         found = "; ".join(f"{len(keys)} {problem} (first {keys[0]})" for problem, keys in problems.items() if keys)
         raise UserError(f"{source} does not fit the model. Tensors: {found}.")
+    if broken := [key for key, tensor in weights.items() if not tensor.isfinite().all()]:
+        raise UserError(f"{source} is damaged: {len(broken)} of its tensors hold NaN or infinity (first {broken[0]}).")
     if any(weights[key] is fresh for key, fresh in denoiser.items()):
         logger.info(f"{source} has no denoiser, so the model's starts afresh.")
     model.load_state_dict(weights)

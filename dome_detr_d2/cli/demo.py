@@ -25,7 +25,7 @@ def run(args: Namespace) -> None:
 
     print(f"Drawing {sum(map(len, _SEEDS.values()))} scenes into {output / 'scenes'}", flush=True)
     write_scenes(output / "scenes", _SEEDS)
-    scores = runs.train(cfg, args.overrides)
+    scores = runs.train(cfg)
 
     predictor = Predictor(folder.final, device=cfg.train.device)
     scenes = sorted(map(make_scene, _SEEDS["val"]), key=lambda scene: len(scene.boxes))

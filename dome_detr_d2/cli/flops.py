@@ -22,7 +22,7 @@ from ..runtime import choose_device
 def run(args: Namespace) -> None:
     cfg = load_run_config(args.config_file, args.overrides)
     if cfg.train.init_checkpoint:
-        model = build_trained(cfg, read_checkpoint(cfg.train.init_checkpoint), args.overrides)
+        model = build_trained(cfg, read_checkpoint(cfg.train.init_checkpoint))
     elif args.average:
         raise UserError("--average needs trained weights: add train.init_checkpoint=FILE.")
     else:

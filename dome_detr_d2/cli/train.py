@@ -25,6 +25,6 @@ def run(args: Namespace) -> None:
 def _on_each_rank(args: Namespace) -> None:
     cfg = load_run_config(args.config_file, args.overrides)
     if args.eval_only:
-        runs.evaluate(cfg, args.overrides)
+        runs.evaluate(cfg)
     else:
-        runs.train(cfg, args.overrides, args.resume)
+        runs.train(cfg, args.resume)

@@ -2,57 +2,51 @@
 
 import copy
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from detectron2.config import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from ..checkpoint import Checkpoint, describe
 from ..data.classes import Classes
+from ..defaults import fill_defaults, is_set
+from ..errors import UserError
 from ..modeling import DomeDETR
-from .fitting import adopt_settings
+from .fitting import adopt_preprocessing, adopt_settings
 
 logger = logging.getLogger(__name__)
 
 
-def build_trained(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> DomeDETR:
+def build_trained(cfg: DictConfig, checkpoint: Checkpoint) -> DomeDETR:
     """The checkpoint's model, for evaluation. `cfg` takes on its settings and its preprocessing."""
     cfg.model.denoiser = None
     adopt_settings(cfg, checkpoint)
-    adopt_architecture(cfg, checkpoint, overrides)
+    adopt_architecture(cfg, checkpoint.classes, checkpoint)
     model = build_model(cfg, checkpoint.classes, checkpoint)
-    _adopt_preprocessing(cfg, checkpoint, overrides)
+    _adopt_preprocessing(cfg, checkpoint)
     return model
 
 
-def adopt_architecture(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
-    """What may differ between checkpoints of one size follows the checkpoint, unless the command line sets it."""
-    model, wanted, trained = cfg.model, describe(cfg.model), checkpoint.architecture
-    settings = {"decoder.num_layers": trained["decoder"]["num_layers"]}
-    if model.queries.paqi and (trained["queries"]["paqi"] or {}).get("nms_rule") == "released":
-        settings["queries.paqi.nms_rule"] = "released"
-    if all(own["neck"]["defe"] and own["neck"]["defe"]["part"] == "DeFE" for own in (wanted, trained)):
-        settings["neck.defe.absolute"] = trained["neck"]["defe"]["absolute"]
-    if wanted["backbone"]["part"] == trained["backbone"]["part"] == "SlimHGNetV2":
-        settings |= {f"backbone.{key}": value for key, value in trained["backbone"].items() if key != "part"}
-    for key, value in settings.items():
-        if f"model.{key}" not in _keys_of(overrides):
-            OmegaConf.update(model, key, value)
+def adopt_architecture(cfg: DictConfig, classes: Classes, start: Checkpoint | None) -> None:
+    """The model's defaults follow the classes and the checkpoint. What the user has set stays."""
+    fill_defaults(cfg.model, (start.architecture if start else {}) | {"num_classes": len(classes)})
+    if cfg.model.num_classes != len(classes):
+        raise UserError(
+            f"model.num_classes is {cfg.model.num_classes}, but there are {len(classes)} classes: "
+            f"{', '.join(classes.names)}. Leave it out, or set model.num_classes={len(classes)}."
+        )
 
 
 def build_model(cfg: DictConfig, classes: Classes, start: Checkpoint | None) -> DomeDETR:
     """The config's model, with the weights of `start` if there is one."""
-    cfg.model.num_classes = len(classes)
     if start is None:
         return instantiate(cfg.model)
 
     model = build_untrained(cfg)
     start.load_into(model, classes)
     logger.info(f"Loaded {start.source}")
-    if changes := differences(start.architecture, describe(cfg.model), "model"):
-        logger.warning(f"The config differs from how that checkpoint was trained: {'; '.join(changes)}.")
+    _warn_of(differences(start.architecture, describe(cfg.model), "model"))
     return model
 
 
@@ -64,18 +58,19 @@ def build_untrained(cfg: DictConfig) -> DomeDETR:
     return instantiate(model)
 
 
-def _adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint, overrides: Sequence[str]) -> None:
-    """A checkpoint sees images as it does in `Predictor`, unless the command line says otherwise."""
-    given, settings = _keys_of(overrides), asdict(checkpoint.preprocessing)
-    resized = not given.isdisjoint(("dataset.crop_size", "dataset.input_size"))
-    for key in ("bands", "levels") if resized else settings:
-        if given.isdisjoint((f"dataset.{key}", f"dataloader.preprocessing.{key}")):
-            cfg.dataloader.preprocessing[key] = settings[key]
-    logger.info(f"Images are prepared with {instantiate(cfg.dataloader.preprocessing)}")
+def _adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint) -> None:
+    """A checkpoint sees images as it does in `Predictor`, except for what the user has set."""
+    trained = asdict(checkpoint.preprocessing)
+    resized = is_set(cfg, "dataset.crop_size") or is_set(cfg, "dataset.input_size")
+    adopt_preprocessing(cfg, checkpoint, ("bands", "levels") if resized else trained)
+    preprocessing = instantiate(cfg.dataloader.preprocessing)
+    logger.info(f"Images are prepared with {preprocessing}")
+    _warn_of(differences(trained, asdict(preprocessing), "preprocessing"))
 
 
-def _keys_of(overrides: Sequence[str]) -> set[str]:
-    return {override.partition("=")[0] for override in overrides}
+def _warn_of(changes: list[str]) -> None:
+    if changes:
+        logger.warning(f"The config differs from how that checkpoint was trained: {'; '.join(changes)}.")
 
 
 def differences(before: Any, now: Any, key: str) -> list[str]:

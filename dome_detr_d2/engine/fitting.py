@@ -6,17 +6,18 @@ or on the command line, replaces the reference and prevails.
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from detectron2.config import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint import Checkpoint
-from ..data.bands import measure_levels
+from ..data.bands import measure_levels, to_8_bits
 from ..data.images import sample_deep_values
 from ..data.records import Record
 from ..data.statistics import crowd_size, object_sides, spread_over
+from ..defaults import is_set
 
 logger = logging.getLogger(__name__)
 
@@ -33,23 +34,59 @@ _KEYS = {  # The setting that refers to each fitted value.
     "steps_per_image": "dataloader.train.steps_per_image",
 }
 _IMAGES_TO_SAMPLE = 50
+_LEAST_CONTRAST = 0.1  # That a checkpoint's levels must give, as a share of what the data's own would.
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
 _CROPS, _USUAL_CROP = (128, 256), 160
 _FITTING_SHARE = 0.9  # Of the objects, in a crop.
 _ANCHORS = (4, 32)
+_ANCHOR_TOLERANCE = 1.5  # Fine-tuning keeps anchors that are within this factor of the data's own.
 _USUAL_SCORED_PIXELS = 1e8  # A larger split is evaluated less often, so that the time goes to training.
 _CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
 
 
-def fit_levels(cfg: DictConfig, records: Sequence[Record]) -> None:
-    """One stretch for all images of more than 8 bits, so that a value always looks the same."""
-    if "levels" not in cfg.dataset or cfg.dataset.levels is not None:
+def fit_rendering(
+    cfg: DictConfig, records: Sequence[Record], start: Checkpoint | None = None, resumes: bool = False
+) -> None:
+    """One choice of bands, and one stretch for all images of more than 8 bits, so that a value always looks the same.
+
+    Both are the checkpoint's, if there is one, unless its levels would leave the new images nearly blank.
+    """
+    if "levels" not in cfg.dataset:
         return
-    rendering = instantiate(cfg.dataloader.preprocessing)
+    settings = cfg.dataloader.preprocessing
+    given = settings.levels is not None
+    if start is not None:
+        adopt_preprocessing(cfg, start, ("bands", "levels"))
+        logger.info(
+            f"From {start.source}, or set by you: dataset.bands={settings.bands} dataset.levels={settings.levels}"
+        )
+    if given or (resumes and settings.levels is not None):
+        return
+    rendering = instantiate(settings)
     samples = [sample_deep_values(record["file_name"], rendering) for record in spread_over(records, _IMAGES_TO_SAMPLE)]
-    if deep := [sample.reshape(-1, 3)[:: len(samples)] for sample in samples if sample is not None]:
-        cfg.dataloader.preprocessing.levels = cfg.dataset.levels = low, high = measure_levels(deep)
-        logger.info(f"Images have more than 8 bits: {low:g} becomes black and {high:g} white (dataset.levels).")
+    if not (deep := [sample.reshape(-1, 3)[:: len(samples)] for sample in samples if sample is not None]):
+        return
+    low, high = measured = measure_levels(deep)
+    if rendering.levels is not None:
+        values = np.concatenate(deep)
+        if to_8_bits(values, rendering.levels).std() >= _LEAST_CONTRAST * to_8_bits(values, measured).std():
+            return
+        logger.warning(f"The checkpoint's levels, {rendering.levels}, would leave these images nearly blank.")
+    _set_preprocessing(cfg, "levels", measured)
+    logger.info(f"Images have more than 8 bits: {low:g} becomes black and {high:g} white (dataset.levels).")
+
+
+def adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint, names: Iterable[str]) -> None:
+    """Those of the named settings that the user has not set."""
+    for name in names:
+        if not (is_set(cfg, f"dataset.{name}") or is_set(cfg, f"dataloader.preprocessing.{name}")):
+            _set_preprocessing(cfg, name, getattr(checkpoint.preprocessing, name))
+
+
+def _set_preprocessing(cfg: DictConfig, name: str, value: object) -> None:
+    """Under `dataset`, if the preprocessing refers to that."""
+    refers = name in cfg.dataset and not is_set(cfg, f"dataloader.preprocessing.{name}")
+    (cfg.dataset if refers else cfg.dataloader.preprocessing)[name] = value
 
 
 def fit_settings(
@@ -61,8 +98,8 @@ def fit_settings(
     usual, sides = fitted.copy(), object_sides(records)
     if start is not None:
         adopt_settings(cfg, start)
-    elif "crop_size" in fitted and len(sides):
-        _fit_sizes(fitted, sides)
+    if "crop_size" in fitted and len(sides) and not resumes:
+        _fit_sizes(fitted, sides, fine_tunes=start is not None)
     if (too_large := (sides.max(1) > cfg.dataset.crop_size).sum() / max(len(sides), 1)) > 1 - _FITTING_SHARE:
         logger.warning(
             f"{too_large:.0%} of the objects are larger than a crop of {cfg.dataset.crop_size} px, and are learnt only "
@@ -101,13 +138,20 @@ def _set_budget(cfg: DictConfig, core: int, most: int) -> None:
         fitted.update(num_queries=min(core, queries.paqi.max_queries), max_queries=max(most, queries.num_queries))
 
 
-def _fit_sizes(fitted: DictConfig, sides: np.ndarray) -> None:
-    """A crop has room for nine objects in ten, and the finest level's anchor suits the small ones."""
+def _fit_sizes(fitted: DictConfig, sides: np.ndarray, fine_tunes: bool) -> None:
+    """A crop has room for nine objects in ten, and the finest level's anchor suits the small ones.
+
+    In fine-tuning `fitted` holds the checkpoint's crop and anchor, and each stays if it suits the new objects.
+    """
     large = np.quantile(sides.max(1), _FITTING_SHARE)
     # Beyond the usual crop, more steps teach more than more room around the objects does.
     wanted = max(min(2 * large, _USUAL_CROP), 1.2 * large)
-    fitted.crop_size = int(np.clip(32 * np.ceil(wanted / 32), *_CROPS))
-    fitted.anchor_size = float(np.clip(np.quantile(np.sqrt(sides.prod(1)), 0.25).round(), *_ANCHORS))
+    crop = int(np.clip(32 * np.ceil(wanted / 32), *_CROPS))
+    anchor = float(np.clip(np.quantile(np.sqrt(sides.prod(1)), 0.25).round(), *_ANCHORS))
+    if not fine_tunes or fitted.crop_size < min(wanted, crop):
+        fitted.crop_size = crop
+    if not fine_tunes or not 1 / _ANCHOR_TOLERANCE <= fitted.anchor_size / anchor <= _ANCHOR_TOLERANCE:
+        fitted.anchor_size = anchor
 
 
 def _fit_length(cfg: DictConfig) -> None:

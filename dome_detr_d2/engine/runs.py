@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +19,7 @@ from ..checkpoint import Checkpoint, describe, read_checkpoint
 from ..data.classes import Classes
 from ..data.pictures import write_picture
 from ..data.registration import get_records
+from ..defaults import fill_defaults, is_set
 from ..errors import UserError
 from ..modeling import DomeDETR
 from ..precision import choose_dtype
@@ -28,7 +28,7 @@ from ..visualization.curves import draw_curves
 from .building import adopt_architecture, build_model, build_trained, differences
 from .ema import MovingAverage
 from .evaluation import SplitEvaluation
-from .fitting import fit_levels, fit_settings
+from .fitting import fit_rendering, fit_settings
 from .hooks import Evaluation, Saver
 from .preparation import classes_of, is_test_split, register_datasets, require_eval_split, resolve_length, start_logging
 from .run_folder import RunFolder
@@ -37,7 +37,7 @@ from .trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]:
+def evaluate(cfg: DictConfig) -> dict[str, float]:
     """Scores `train.init_checkpoint`, or else the last checkpoint in `train.output_dir`."""
     path = cfg.train.init_checkpoint or RunFolder(cfg.train.output_dir).last()
     if path is None:
@@ -45,18 +45,14 @@ def evaluate(cfg: DictConfig, overrides: Sequence[str] = ()) -> dict[str, float]
     device = _start(cfg, Path(cfg.train.output_dir) / "inference")
     require_eval_split(cfg)
     checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
-    model = build_trained(cfg, checkpoint, overrides).to(device).eval()
+    model = build_trained(cfg, checkpoint).to(device).eval()
     if cfg.train.get("compile"):
         model.compile()
     return SplitEvaluation(cfg, model, checkpoint.classes)(is_last=True)
 
 
-def train(cfg: DictConfig, overrides: Sequence[str] = (), resume: bool = False) -> dict[str, float]:
-    """Trains, and returns the last evaluation's metrics.
-
-    Args:
-        overrides: those that `cfg` has had. They prevail over what a checkpoint brings along.
-    """
+def train(cfg: DictConfig, resume: bool = False) -> dict[str, float]:
+    """Trains, and returns the last evaluation's metrics."""
     folder = RunFolder(cfg.train.output_dir)
     if not resume and folder.has_checkpoints():
         raise UserError(
@@ -65,20 +61,17 @@ def train(cfg: DictConfig, overrides: Sequence[str] = (), resume: bool = False) 
         )
     device = _start(cfg, folder.path)
     with folder.locked() if comm.is_main_process() else nullcontext():
-        return _train(cfg, overrides, resume, folder, device)
+        return _train(cfg, resume, folder, device)
 
 
-def _train(
-    cfg: DictConfig, overrides: Sequence[str], resume: bool, folder: RunFolder, device: torch.device
-) -> dict[str, float]:
+def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.device) -> dict[str, float]:
     classes = classes_of(cfg.dataset.train)
     records = get_records(cfg.dataset.train)
     start, state = _starting_point(cfg, folder, classes, resume)
-    fit_levels(cfg, records)
+    fit_rendering(cfg, records, start, resumes=state is not None)
     scored = get_records(cfg.dataset.eval) if cfg.dataset.eval else []
     fit_settings(cfg, records, start, resumes=state is not None, scored=scored)
-    if start:
-        adopt_architecture(cfg, start, overrides)
+    adopt_architecture(cfg, classes, start)
     loader = instantiate(cfg.dataloader.train)
     resolve_length(cfg, len(loader.dataset))
     if loader.batch_size % cfg.train.accumulation_steps:
@@ -87,6 +80,8 @@ def _train(
     first_iter = 0
     if start and state:
         _check_resumable(cfg, start, first_iter := state["iteration"] + 1)
+        if is_set(cfg, "train.seed") and cfg.train.seed not in (-1, state["seed"]):
+            raise UserError(f"To resume {start.source}, leave train.seed out or set it to the run's, {state['seed']}.")
         cfg.train.seed = state["seed"]
     elif cfg.train.seed < 0:
         cfg.train.seed = comm.all_gather(secrets.randbelow(2**31))[0]
@@ -102,6 +97,7 @@ def _train(
         preprocessing=instantiate(cfg.dataloader.preprocessing),
     )
     evaluation = _evaluation_hook(cfg, folder, checkpoint, average.model)
+    fill_defaults(cfg, {})  # So that the saved config holds plain values.
     if comm.is_main_process():
         LazyConfig.save(cfg, str(folder.path / "config.yaml"))
 

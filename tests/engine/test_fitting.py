@@ -15,7 +15,7 @@ from dome_detr_d2.data.folder import read_folder
 from dome_detr_d2.data.images import read_image
 from dome_detr_d2.data.loaders import TrainLoader
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.engine.fitting import fit_levels, fit_settings
+from dome_detr_d2.engine.fitting import fit_rendering, fit_settings
 
 from ..helpers import load, read_json, train_arguments, write_geotiff
 
@@ -56,7 +56,7 @@ def test_a_deep_multi_band_crowd(tmp_path):
 @pytest.mark.parametrize("images", [2, 3, 50])
 def test_levels_span_all_three_bands(tmp_path, images):
     write_geotiff(tmp_path / "a.tif", np.full((30, 30, 3), [100, 2000, 4000], np.uint16))
-    fit_levels(cfg := load_config("custom/dome_n"), [{"file_name": tmp_path / "a.tif"}] * images)
+    fit_rendering(cfg := load_config("custom/dome_n"), [{"file_name": tmp_path / "a.tif"}] * images)
     assert cfg.dataset.levels == [100, 4000]
 
 

@@ -2,17 +2,20 @@
 
 from detectron2.config import LazyCall as L
 
+from dome_detr_d2.defaults import default
 from dome_detr_d2.modeling import DenseSupervision, OverlapMatcher, SlimHGNetV2
 
 from .dome_s import model
 
 model.width = 64
-model.backbone = L(SlimHGNetV2)(stem=32, hidden=[32, 48, 64, 96], outputs=[48, 96, 192, 256], depth=3)
+model.backbone = L(SlimHGNetV2)(
+    stem=default(32), hidden=default([32, 48, 64, 96]), outputs=default([48, 96, 192, 256]), depth=default(3)
+)
 model.neck.fusion.hidden = 16
-model.decoder.update(heads=4, feedforward=128, num_layers=2)
+model.decoder.update(heads=4, feedforward=128, num_layers=default(2))
 model.queries.update(num_queries=10, anchor_size=16.0)
 model.queries.paqi.max_queries = 60
-model.neck.defe.absolute = True
+model.neck.defe.absolute = default(True)
 
 # Many queries and tokens learn from each object. Denoising then gains about as much as its time does in more steps.
 model.denoiser = None

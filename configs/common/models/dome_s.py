@@ -2,6 +2,7 @@
 
 from detectron2.config import LazyCall as L
 
+from dome_detr_d2.defaults import default
 from dome_detr_d2.modeling import (
     DRFL,
     MWAS,
@@ -21,10 +22,10 @@ from dome_detr_d2.modeling import (
 
 model = L(DomeDETR)(
     width=256,
-    num_classes=8,  # Training sets this from the dataset.
+    num_classes=default(8),  # Training sets this from the dataset.
     backbone=L(TimmBackbone)(name="hgnetv2_b0.ssld_stage1_in22k_in1k", weights="imagenet"),
     neck=L(Neck)(
-        defe=L(DeFE)(width="${...width}", absolute=False),
+        defe=L(DeFE)(width="${...width}", absolute=default(False)),
         windows=L(WindowSelector)(size=10, threshold=0.05, step=0.01, spread=True),
         mwas=L(MWAS)(width="${...width}", heads="${...decoder.heads}", feedforward="${...decoder.feedforward}"),
         fusion=L(Fusion)(
@@ -41,9 +42,11 @@ model = L(DomeDETR)(
         num_queries=300,
         anchor_size=40.0,
         border=8.0,
-        paqi=L(PAQI)(max_queries=1500, min_iou=0.4, max_iou=0.9, nms_rule="density"),
+        paqi=L(PAQI)(max_queries=1500, min_iou=0.4, max_iou=0.9, nms_rule=default("density")),
     ),
-    decoder=L(Decoder)(width="${..width}", num_classes="${..num_classes}", heads=8, feedforward=1024, num_layers=3),
+    decoder=L(Decoder)(
+        width="${..width}", num_classes="${..num_classes}", heads=8, feedforward=1024, num_layers=default(3)
+    ),
     duplicate_iou=None,
     denoiser=L(Denoiser)(
         width="${..width}",
