@@ -1,12 +1,15 @@
 """Reading and writing files, through iopath so that Detectron2's path handlers apply."""
 
+import errno
+import fcntl
 import json
+import logging
 import os
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -14,7 +17,11 @@ from detectron2.utils.file_io import PathManager
 
 from .errors import UserError
 
+logger = logging.getLogger(__name__)
+
 PathLike = str | os.PathLike[str]
+
+_HIDDEN = (".", "__MACOSX")
 
 # Outside Meta, iopath's usage logging goes nowhere, and all it does is print a traceback on first use.
 PathManager.set_logging(False)
@@ -31,19 +38,31 @@ def local_file(path: PathLike, what: str) -> str:
     return local
 
 
-def list_files(root: Path) -> list[PurePath]:
-    """Relative to `root`, through links, without hidden ones."""
-    files: list[PurePath] = []
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        here = Path(folder).resolve()
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith((".", "__MACOSX")) and not here.is_relative_to((here / name).resolve())  # A loop.
-        )
-        relative = PurePath(folder).relative_to(root)
-        files += [relative / name for name in sorted(names) if not name.startswith(".")]
-    return files
+def list_files(root: Path, report: Callable[[str], object] = logger.warning) -> list[PurePath]:
+    """Relative to `root`, through links, without hidden ones. `report` is told of what cannot be followed."""
+
+    def walk(relative: PurePath, above: tuple[Path, ...]) -> Iterator[PurePath]:
+        real = (folder := root / relative).resolve()
+        if any(outer.is_relative_to(real) for outer in above):  # A link has led back to where we came from.
+            return
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted((x for x in listing if not x.name.startswith(_HIDDEN)), key=lambda x: x.name)
+        except OSError as error:
+            report(f"Cannot read the folder {folder}: {error.strerror}.")
+            return
+        subfolders = []
+        for entry in entries:
+            if entry.is_symlink() and not os.access(entry, os.F_OK):
+                report(f"Cannot follow the link {entry.path} to {Path(entry).readlink()}.")
+            elif entry.is_dir():
+                subfolders.append(entry.name)
+            else:
+                yield relative / entry.name
+        for name in subfolders:
+            yield from walk(relative / name, (*above, real))
+
+    return list(walk(PurePath(), ()))
 
 
 def check_format_version(version: object, newest: int, source: object) -> None:
@@ -63,9 +82,36 @@ def shared_ending(a: PurePath, b: PurePath) -> int:
     return sum(takewhile(bool, (x == y for x, y in zip(a.parts[::-1], b.parts[::-1], strict=False))))
 
 
-def partial_path(path: Path) -> Path:
+def try_lock(descriptor: int) -> bool:
+    """False if another holds the lock. It lasts until the file is closed, or the process dies."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # Other errors come from cluster file systems that have no locks.
+        return error.errno != errno.EAGAIN
+    return True
+
+
+def partial_path(path: Path, writer: int = 0) -> Path:
     """Hidden, short enough for any file system, and with the suffix that some libraries go by."""
-    return path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}.partial{path.suffix[:8]}")
+    return path.with_name(f".{zlib.crc32(os.fsencode(path.name), writer):08x}.partial{path.suffix[:8]}")
+
+
+@contextmanager
+def _own_partial(path: Path) -> Iterator[Path]:
+    """The first that no other writer holds. Random names would pile up, one for each run that was killed."""
+    for writer in count():
+        with (partial := partial_path(path, writer)).open("ab") as file:
+            try:  # Its last writer may have renamed it since we opened it.
+                is_ours = try_lock(file.fileno()) and os.path.samestat(os.fstat(file.fileno()), partial.stat())
+            except FileNotFoundError:
+                continue
+            if is_ours:
+                try:
+                    yield partial
+                except BaseException:
+                    partial.unlink(missing_ok=True)
+                    raise
+                return
 
 
 @contextmanager
@@ -82,20 +128,17 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """The same for a library that opens the file itself."""
     if path.is_dir():
         raise UserError(f"Cannot write {path}: it is a folder.")
-    partial = partial_path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(path)
+        with _own_partial(path) as partial:
+            yield partial
+            partial.replace(path)
     except (OSError, RuntimeError) as error:
         # torch.save reports a full disk as a RuntimeError raised while it handles the OSError.
         cause = error if isinstance(error, OSError) else error.__context__
         if not isinstance(cause, OSError):
             raise
         raise UserError(f"Cannot write {path}: {cause.strerror}.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def read_text(path: Path) -> str:
