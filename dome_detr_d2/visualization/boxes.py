@@ -15,7 +15,9 @@ from detectron2.structures import Instances
 from ..data.images import Pixels
 from .legend import Colour, Entry, with_legend
 
-_LARGEST_OVERVIEW, _LARGEST_JPEG = 5000, 50_000
+LARGEST_JPEG = 50_000  # The format ends at 65,500 px, and a legend needs room.
+
+_LARGEST_OVERVIEW = 5000
 _FIRST_COLOURS = [(255, 64, 64), (0, 255, 255), (255, 230, 0), (255, 80, 255), (60, 255, 60), (70, 130, 255)]
 
 
@@ -28,21 +30,26 @@ def class_colour(index: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def enlarge(image: np.ndarray, zoom: int) -> np.ndarray:
-    return cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
+def choose_scale(shape: Sequence[int], at_least: int, at_most: int) -> float:
+    """What brings the longer side between those lengths. An enlargement is by a whole number."""
+    longest = max(shape[:2])
+    return at_most / longest if longest > at_most else -(-at_least // longest)
 
 
-def backdrop(image: Pixels, at_least: int = 1) -> tuple[np.ndarray, float]:
+def rescale(image: np.ndarray, scale: float) -> np.ndarray:
+    """A copy, in which no side has shrunk to nothing."""
+    height, width = (max(round(side * scale), 1) for side in image.shape[:2])
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_NEAREST if scale >= 1 else cv2.INTER_LINEAR)
+
+
+def backdrop(image: Pixels, at_least: int = 1, at_most: int = LARGEST_JPEG) -> tuple[np.ndarray, float]:
     """A copy to draw on, and its scale. A small image is enlarged, and a huge one shown as an overview."""
     longest = max(image.shape[:2])
     if not isinstance(image, np.ndarray) and longest > _LARGEST_OVERVIEW:
         step = -(-longest // _LARGEST_OVERVIEW)
         return image.overview(step), -(-longest // step) / longest
-    if longest > _LARGEST_JPEG:
-        scale = _LARGEST_JPEG / longest
-        return cv2.resize(image[:, :], None, fx=scale, fy=scale), scale
-    zoom = -(-at_least // longest)
-    return enlarge(np.asarray(image[:, :]), zoom), zoom
+    scale = choose_scale(image.shape, at_least, at_most)
+    return rescale(np.asarray(image[:, :]), scale), scale
 
 
 def to_corners(boxes: np.ndarray) -> np.ndarray:
@@ -67,8 +74,10 @@ def draw_classes(
     return with_legend(picture, [*entries, (caption, None)] if caption else entries)
 
 
-def draw_detections(image: Pixels, instances: Instances, class_names: Sequence[str], at_least: int = 1) -> np.ndarray:
-    picture, scale = backdrop(image, at_least)
+def draw_detections(
+    image: Pixels, instances: Instances, class_names: Sequence[str], at_least: int = 1, at_most: int = LARGEST_JPEG
+) -> np.ndarray:
+    picture, scale = backdrop(image, at_least, at_most)
     corners, classes = instances.pred_boxes.tensor.numpy() * scale, instances.pred_classes.tolist()
     return draw_classes(picture, corners, classes, class_names, "" if classes else "no detections")
 

@@ -11,12 +11,13 @@ Colour = tuple[int, int, int]
 Entry = tuple[str, Colour | None]
 
 _BACKGROUND, _TEXT = (24, 24, 24), (235, 235, 235)
+_LARGEST_TEXT = 120
 
 
 def with_legend(picture: np.ndarray, entries: Sequence[Entry]) -> np.ndarray:
     """The picture with the entries below it, in as many lines as they need. An entry without a colour is plain text."""
     width = picture.shape[1]
-    size = max(14, width // 70)
+    size = min(max(14, width // 70), _LARGEST_TEXT)
     line_height = size * 3 // 2
     placed = []
     x, line = size // 2, 0
