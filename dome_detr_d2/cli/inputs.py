@@ -1,71 +1,73 @@
-"""The files that `dome-detr predict` reads, and where their results go."""
+"""The files that `dome-detr predict` reads."""
 
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.images import IMAGE_SUFFIXES
-from ..data.pictures import check_replaceable, is_our_picture
+from ..data.headers import read_format
+from ..data.images import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES
+from ..data.pictures import is_our_picture
 from ..data.video import VIDEO_SUFFIXES
 from ..errors import UserError
-from ..evaluation.geojson import is_our_geojson
+from ..files import list_files
 
-_OUR_VIDEO = ".annotated.mp4"
+OUR_VIDEO = ".annotated.mp4"
+
+_COMPANIONS = (".ovr", ".msk", ".thm")  # Overviews, masks and thumbnails of other files.
+
+Report = Callable[[str], object]
 
 
 @dataclass
 class Input:
     name: str  # Its path below the innermost folder that holds all inputs, which keeps equal file names apart.
     path: Path
-    drawing: Path  # Its picture or video.
-    geojson: Path
 
     @property
     def is_video(self) -> bool:
-        return _is_video(self.path)
-
-    @property
-    def explanation(self) -> Path:
-        return self.drawing.with_suffix(f".explained{self.drawing.suffix}")
+        return is_video(self.name)
 
 
-def find_inputs(arguments: list[Path], output: Path) -> list[Input]:
-    """The images, then the videos. Nothing that they would lead to writing is a user's own file."""
-    files = [file.parent.resolve() / file.name for argument in arguments for file in _files(argument)]
-    root = os.path.commonpath([file.parent for file in files])
-    named = {file.relative_to(root).as_posix(): file for file in sorted(files, key=_is_video)}
-    inputs = []
-    for name, file in named.items():
-        drawing = name + _OUR_VIDEO if _is_video(file) else name
-        while not drawing.lower().endswith((".jpg", ".jpeg", ".png", _OUR_VIDEO)) or name != drawing in named:
-            drawing += _OUR_VIDEO if _is_video(file) else ".jpg"
-        inputs.append(item := Input(name, file, output / drawing, output / f"{name}.geojson"))
-        if not item.is_video:
-            check_replaceable(item.drawing)
-            check_replaceable(item.explanation)
-            if item.geojson.is_file() and not is_our_geojson(item.geojson):
-                raise UserError(f"A map would replace {item.geojson}. Choose another --output.")
-    return inputs
+def find_inputs(arguments: list[Path], warn: Report, fail: Report) -> list[Input]:
+    """The images, then the videos. `warn` is told of each image that is passed over, `fail` of broken folders."""
+    files = [file for argument in arguments for file in _files(argument, warn, fail)]
+    # A file that is also reached through a linked folder counts once, under its own name.
+    chosen: dict[Path, Path] = {}
+    for file in files:
+        if (real := file.parent.resolve() / file.name) == file or real not in chosen:
+            chosen[real] = file
+    root = os.path.commonpath([file.parent for file in chosen.values()])
+    inputs = [Input(file.relative_to(root).as_posix(), file) for file in chosen.values()]
+    return sorted(inputs, key=lambda item: item.is_video)
 
 
-def _files(path: Path) -> list[Path]:
+def is_video(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def _files(path: Path, warn: Report, fail: Report) -> list[Path]:
     if path.is_file():
-        return [path]
+        return [path.parent.resolve() / path.name]
     if not path.is_dir():
         raise UserError(f"There is no file or folder {path}.")
-    found = sorted(file for file in path.rglob("*") if _is_input(file, path))
+    found, folder = [], path.resolve()
+    for file in sorted(folder / name for name in list_files(folder, fail)):
+        if is_video(file.name):
+            found += [] if file.name.endswith(OUR_VIDEO) else [file]
+        elif file.suffix.lower() in IMAGE_SUFFIXES:
+            found += [] if is_our_picture(file) else [file]
+        elif _looks_like_an_image(file):
+            warn(f"Passed over {file}: a folder is not searched for this kind of file. Save it as TIFF, PNG or JPEG.")
     if not found:
         raise UserError(f"{path} holds no images or videos ({', '.join(IMAGE_SUFFIXES + VIDEO_SUFFIXES)}).")
     return found
 
 
-def _is_input(file: Path, folder: Path) -> bool:
-    if any(part.startswith(".") for part in file.relative_to(folder).parts) or not file.is_file():
-        return False
-    if _is_video(file):
-        return not file.name.endswith(_OUR_VIDEO)
-    return file.suffix.lower() in IMAGE_SUFFIXES and not is_our_picture(file)
-
-
-def _is_video(file: Path) -> bool:
-    return file.suffix.lower() in VIDEO_SUFFIXES
+def _looks_like_an_image(file: Path) -> bool:
+    if file.suffix.lower() in UNREAD_IMAGE_SUFFIXES:
+        return True
+    with suppress(UserError):
+        return file.suffix.lower() not in _COMPANIONS and file.is_file() and read_format(file) is not None
+    return False

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import count, groupby
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from detectron2.structures import Instances
 from tqdm import tqdm
 
+from ..data.georeference import NotGeoreferenced, may_be_georeferenced, require_georeference
 from ..data.images import Pixels, open_image, whole
 from ..data.pictures import write_picture
 from ..data.video import Video, video_writer
@@ -24,28 +26,38 @@ from ..inference.exported import is_export
 from ..threads import map_ahead
 from ..visualization import draw_detections, draw_explanation, tallest_legend
 from .inputs import Input, find_inputs
+from .outputs import OutputFolder
 
 Entry = tuple[dict[str, Any], Detections]  # An image's or a frame's fields in detections.json, and its detections.
 Tag = TypeVar("Tag")
 
 _OPTIONS = ("device", "tile", "bands", "levels", "precision", "compile", "runtime")
 _AHEAD = 2
-_ESTIMATE_ERROR = 0.1  # Of a video's stated length.
 
 
 def run(args: Namespace) -> int:
     """The status is 1 if a file could not be read. The others are still done."""
-    inputs = find_inputs(args.inputs, args.output)
+    unreachable: list[str] = []
+
+    def fail(message: str) -> None:
+        unreachable.append(message)
+        _say("error", message)
+
+    inputs = find_inputs(args.inputs, partial(_say, "warning"), fail)
     if args.explain and is_export(args.checkpoint):
         raise UserError("--explain needs a checkpoint: an export gives only detections.")
     predictor = Predictor(args.checkpoint, score_threshold=args.threshold, **{key: vars(args)[key] for key in _OPTIONS})
-    results = args.output / "detections.json"
-    with _progress_bar(len(inputs)) as bar:
-        work = _Work(predictor, bar, args.explain)
-        write_coco_results(work.entries(inputs), work.class_fields, results)
+    folder = OutputFolder(args.output, inputs)
+    with folder.claimed(), _progress_bar(len(inputs)) as bar:
+        work = _Work(predictor, folder, bar, args.explain)
+        write_coco_results(work.entries(inputs), work.class_fields, results := folder.results)
     kind = "files" if inputs[-1].is_video else "images"
     print(f"{work.detections} detections in {len(inputs) - len(work.failed)} of {len(inputs)} {kind}: {results}")
-    return int(bool(work.failed))
+    return int(bool(work.failed or unreachable))
+
+
+def _say(kind: str, message: object) -> None:
+    tqdm.write(f"{kind}: {message}", sys.stderr)
 
 
 def _progress_bar(files: int) -> tqdm:
@@ -55,8 +67,9 @@ def _progress_bar(files: int) -> tqdm:
 
 
 class _Work:
-    def __init__(self, predictor: Predictor, bar: tqdm, explain: bool) -> None:
+    def __init__(self, predictor: Predictor, folder: OutputFolder, bar: tqdm, explain: bool) -> None:
         self.predictor = predictor
+        self.folder = folder
         self.bar = bar
         self.explain = explain
         classes = zip(predictor.category_ids, predictor.class_names, strict=True)
@@ -108,34 +121,49 @@ class _Work:
     def _save(self, job: tuple[tuple[int, Input], Pixels, Instances]) -> Entry:
         (image_id, item), image, found = job
         names, detections = self.predictor.class_names, Detections.from_instances(found, image_id)
-        if not isinstance(image, np.ndarray) and image.is_georeferenced:
-            with self._alone(item):
-                write_geojson(detections, self.class_fields, image.to_wgs84, item.geojson)
-        elif item.path.suffix.lower() in (".tif", ".tiff"):
-            self.bar.write(f"No map for {item.name}: that needs a coordinate system, and the geo extra.", sys.stderr)
+        outputs = self.folder[item]
         with self._alone(item):
-            write_picture(draw_detections(image, found, names), item.drawing)
+            self._write_map(item, detections)
+        with self._alone(item):
+            write_picture(draw_detections(image, found, names), outputs.drawing)
+            self.folder.written.add(outputs.drawing)
             if self.explain:
                 explanation = self.predictor.explain_rgb(pixels := whole(image, item.path))
-                write_picture(draw_explanation(pixels, found, explanation, names), item.explanation)
+                write_picture(draw_explanation(pixels, found, explanation, names), outputs.explanation)
+                self.folder.written.add(outputs.explanation)
         return {"image_id": image_id, "file_name": item.name}, detections
+
+    def _write_map(self, item: Input, detections: Detections) -> None:
+        if not may_be_georeferenced(item.path):
+            return
+        try:
+            georeference = require_georeference(item.path)
+        except NotGeoreferenced as reason:
+            _say("warning", f"No map for {item.name}: {reason}")
+            return
+        write_geojson(detections, self.class_fields, georeference.to_wgs84, self.folder[item].geojson)
+        self.folder.written.add(self.folder[item].geojson)
 
     def _video(self, item: Input, ids: Iterator[int]) -> Iterator[Entry]:
         with self._alone(item), ExitStack() as stack:
-            video, detector = Video(item.path), self.predictor.detector
-            end, names, frames = self.bar.n + 1, self.predictor.class_names, 0
+            video, detector, drawing = Video(item.path), self.predictor.detector, self.folder[item].drawing
+            end, names, add_frame = self.bar.n + 1, self.predictor.class_names, None
             detector.on_progress = lambda share: self.bar.update(min(share / video.length, end - self.bar.n))
-            images = ((time, detector.preprocessing.take_bands(frame, item.path)) for time, frame in video.frames())
-            for frames, (time, image, found) in enumerate(self._detect(images), start=1):
-                if frames == 1:
+            images = (
+                ({"frame": number, "time": round(time, 4)}, detector.preprocessing.take_bands(frame, item.path))
+                for number, time, frame in video.frames()
+            )
+            for fields, image, found in self._detect(images):
+                if add_frame is None:
                     size = (image.shape[0] + tallest_legend(image.shape[1], names), image.shape[1])
-                    add_frame = stack.enter_context(video_writer(item.drawing, video.rate, size))
+                    add_frame = stack.enter_context(video_writer(drawing, video.rate, size))
                 add_frame(draw_detections(image, found, names))
-                fields = {"image_id": next(ids), "file_name": item.name, "frame": frames - 1, "time": round(time, 4)}
-                yield fields, Detections.from_instances(found, 0)
+                yield {"image_id": next(ids), "file_name": item.name} | fields, Detections.from_instances(found, 0)
             stack.close()  # What could be read is kept.
-            if frames < (1 - _ESTIMATE_ERROR) * video.length:
-                raise UserError(f"Only {frames} of the {video.length} frames of {item.path} could be read.")
+            if add_frame is not None:
+                self.folder.written.add(drawing)
+            if doubt := video.check_frames():
+                _say("warning", doubt)
 
     @contextmanager
     def _alone(self, item: Input) -> Iterator[None]:
@@ -144,4 +172,4 @@ class _Work:
             yield
         except UserError as error:
             self.failed.add(item.name)
-            self.bar.write(f"error: {error}", sys.stderr)
+            _say("error", error)

@@ -8,6 +8,8 @@ import numpy as np
 from ..errors import UserError
 
 _CLIPPED_SHARE = 1e-4  # At each end. The usual 2% would flatten tiny bright objects, which cover less than that.
+_GAP = 0.1  # Of the scene's range, between it and a value that is no part of it.
+FEW_VALUES = 16  # An image with no more is a drawing or a mask, in which every value counts.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +35,10 @@ class Rendering:
                 raise UserError(f"The levels must be a low and a high value, such as [0,4095]; got {levels}.")
             object.__setattr__(self, "levels", list(map(float, levels)))
 
-    def choose_bands(self, count: int, name: object, marked: Sequence[int] | None = None) -> list[int]:
-        """Three of an image's `count` bands, counted from 1."""
-        bands = list(self.bands or marked or ([1, 2, 3] if count >= 3 else [1]))
+    def choose_bands(self, count: int, name: object, usual: Sequence[int] | None = None) -> list[int]:
+        """Three of an image's `count` bands, counted from 1. `usual` lists those to take by default, in order."""
+        usual = usual or range(1, count + 1)
+        bands = list(self.bands or (usual[:3] if len(usual) >= 3 else usual[:1]))
         if max(bands) > count:
             raise UserError(f"{name} has {count} bands, but the model reads the bands {bands}. Choose others.")
         return bands * (3 // len(bands))
@@ -54,9 +57,27 @@ def _holds(values: object, kinds: type | tuple[type, ...], lengths: tuple[int, .
 
 def measure_levels(samples: Iterable[np.ndarray]) -> list[float]:
     values = np.concatenate([sample.ravel() for sample in samples]).astype(float)
-    values = values[np.isfinite(values)]
+    values = _without_extremes(values[np.isfinite(values)])
     low, high = np.quantile(values, [_CLIPPED_SHARE, 1 - _CLIPPED_SHARE]).tolist() if len(values) else (0.0, 0.0)
     return [low, high if high > low else low + 1]
+
+
+def lies_apart(value: float, low: float, high: float) -> bool:
+    return max(low - value, value - high) > _GAP * (high - low)
+
+
+def _without_extremes(values: np.ndarray) -> np.ndarray:
+    """Drops the lowest or the highest value if a gap parts it from all others: it is a fill, or saturation.
+
+    Bright objects stay, however far they are above the ground, because they have many values.
+    """
+    distinct = np.unique(values)
+    if len(distinct) > FEW_VALUES:
+        lowest, low, high, highest = distinct[[0, 1, -2, -1]].tolist()
+        for extreme in lowest, highest:
+            if lies_apart(extreme, low, high):
+                values = values[values != extreme]
+    return values
 
 
 def to_8_bits(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
@@ -64,3 +85,10 @@ def to_8_bits(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
         return to_8_bits(np.arange(2**16), levels)[values]
     scaled = (values.clip(levels[0], levels[1]) - levels[0]) * (255 / (levels[1] - levels[0]))
     return np.nan_to_num(scaled, copy=False).round().astype(np.uint8)
+
+
+def hide(pixels: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
+    """The RGB pixels, black and masked where there is no data."""
+    if missing is None or not missing.any():
+        return pixels
+    return np.ma.MaskedArray(pixels * ~missing[..., None], np.broadcast_to(missing[..., None], pixels.shape))

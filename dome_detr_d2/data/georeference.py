@@ -11,7 +11,9 @@ import numpy as np
 
 from ..errors import UserError
 from ..files import PathLike, local_file, read_text
-from .images import gdal_driver, read_size
+from .headers import GDAL_DRIVERS, GEO_EXTRA, read_format
+from .images import read_layout
+from .orientation import to_stored
 from .sidecars import find_sidecar, find_world_file, read_world_file
 
 
@@ -24,19 +26,23 @@ class Georeference:
     """
     Attributes:
         placement: an affine transform from pixels to the coordinate system `crs`, or ground control points.
+        size, orientation: as `read_layout` gives them. A placement is for the pixels as they are stored.
     """
 
     path: Path
     placement: Any
     crs: Any
+    size: tuple[int, int]
+    orientation: int
 
     def to_wgs84(self, points: np.ndarray) -> np.ndarray:
-        """(longitude, latitude) for points (N, 2) as (x, y), where (0, 0) is the first pixel's outer corner."""
+        """(longitude, latitude) for points (N, 2) as (x, y) in the upright image, from its outer corner."""
         from rasterio.transform import xy
         from rasterio.warp import transform
 
         from .gdal import gdal_session
 
+        points = to_stored(points, self.size, self.orientation)
         with gdal_session(self.path):
             xs, ys = xy(self.placement, points[:, 1], points[:, 0], offset="ul")
             places = np.transpose(transform(self.crs, "EPSG:4326", xs, ys))
@@ -44,6 +50,11 @@ class Georeference:
             raise UserError(f"The georeferencing of {self.path} puts it outside the Earth.")
         places[:, 0] -= 360 * np.round(places[:, 0] / 360)
         return places
+
+
+def may_be_georeferenced(path: Path) -> bool:
+    """Whether a user would expect a map: from its format, or from a file beside it."""
+    return read_format(path) in GDAL_DRIVERS or bool(find_world_file(path) or find_sidecar(path, ".aux.xml", ".prj"))
 
 
 def read_georeference(path: PathLike) -> Georeference | None:
@@ -56,7 +67,7 @@ def read_georeference(path: PathLike) -> Georeference | None:
 def require_georeference(path: PathLike) -> Georeference:
     """As in GDAL, an .aux.xml file prevails over the image's header, and that over a world file and a .prj."""
     if not find_spec("rasterio"):
-        raise NotGeoreferenced("that needs rasterio (the extra geo).")
+        raise NotGeoreferenced(f"that {GEO_EXTRA}.")
     from rasterio import Affine
 
     image = Path(local_file(path, "Image"))
@@ -71,8 +82,8 @@ def require_georeference(path: PathLike) -> Georeference:
         systems = [_read_prj(prj)]
     if not (systems[0].is_geographic or systems[0].is_projected):
         raise NotGeoreferenced("its coordinate system is a local one, with no place on the Earth.")
-    georeference = Georeference(image, placements[0], systems[0])
-    georeference.to_wgs84(np.array([read_size(image)[::-1]]) / 2)  # Raises if it is not on the Earth.
+    georeference = Georeference(image, placements[0], systems[0], *read_layout(image))
+    georeference.to_wgs84(np.array([georeference.size[::-1]]) / 2)  # Raises if it is not on the Earth.
     return georeference
 
 
@@ -84,8 +95,8 @@ def _read_with_gdal(image: Path) -> tuple[list[Any], list[Any]]:
     if auxiliary := find_sidecar(image, ".aux.xml"):
         with open_auxiliary(auxiliary) as dataset:
             declared.append(_declared_in(dataset))
-    if driver := gdal_driver(image):
-        with gdal_session(image), open_dataset(image, driver) as dataset:
+    if read_format(image) in GDAL_DRIVERS:
+        with gdal_session(image), open_dataset(image) as dataset:
             declared.append(_declared_in(dataset))
     return [placement for placement, _ in declared if placement], [crs for _, crs in declared if crs]
 

@@ -1,5 +1,6 @@
 """Writes our pictures, and tells them from a user's images."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from PIL import Image, PngImagePlugin
 
 from ..errors import UserError
 from ..files import atomic_write
-from .images import open_header
+from .headers import open_header
 
 _SIGNATURE = "Drawn by dome-detr"
 
@@ -35,3 +36,9 @@ def is_our_picture(path: Path) -> bool:
 def check_replaceable(path: Path) -> None:
     if path.exists() and not is_our_picture(path):
         raise UserError(f"A picture would replace the image {path}. Choose another --output.")
+
+
+def remove_pictures(paths: Iterable[Path]) -> None:
+    """Those of the files that we drew."""
+    for path in filter(is_our_picture, paths):
+        path.unlink()

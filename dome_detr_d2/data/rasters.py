@@ -1,28 +1,23 @@
-"""GeoTIFFs and other TIFFs that Pillow cannot read, window by window. This needs rasterio."""
+"""GeoTIFFs, other TIFFs that Pillow cannot read, and JPEG 2000, window by window. This needs rasterio."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
-from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
-from rasterio.transform import AffineTransformer, GCPTransformer
-from rasterio.warp import transform as reproject
 from rasterio.windows import Window
 
 from ..errors import UserError
-from .bands import Rendering, measure_levels, to_8_bits
+from .bands import Rendering, hide, measure_levels, to_8_bits
+from .gdal import gdal_session, open_auxiliary, open_dataset
+from .sampling import is_mask, patch_spans, scene_values
+from .sidecars import find_sidecar
 
-_CACHE_BYTES = 2**27  # GDAL's own default is a twentieth of the machine's memory.
-_SAMPLE_SIDE = 1024
-
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+_COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+_UNMARKED = (ColorInterp.undefined, ColorInterp.gray)
+_Size = tuple[int, int]
 
 
 class Raster:
@@ -30,85 +25,105 @@ class Raster:
 
     def __init__(self, path: Path, rendering: Rendering) -> None:
         self.path = path.absolute()
-        file = self._file
-        self.shape = (file.height, file.width, 3)
-        self.is_deep = file.dtypes[0] != "uint8"
+        self._rendering = rendering
+        with gdal_session(self.path):
+            file = self._file
+            self.shape = (file.height, file.width, 3)
+            self.is_deep = file.dtypes[0] != "uint8"
+            self._marks, self._nodata = list(file.colorinterp), file.nodata
         if file.dtypes[0].startswith("complex"):
             raise UserError(f"{path} holds complex numbers. Save their magnitude instead.")
-        colours = [ColorInterp.red, ColorInterp.green, ColorInterp.blue]
-        marked = [file.colorinterp.index(x) + 1 for x in colours] if set(colours) <= set(file.colorinterp) else None
-        self.bands = rendering.choose_bands(file.count, path, marked)
-        self._levels = rendering.levels
+        rendering.choose_bands(file.count, path)  # Refuses bands that it lacks.
+        if auxiliary := find_sidecar(self.path, ".aux.xml"):
+            with open_auxiliary(auxiliary, file.count) as declared:
+                self._nodata = self._nodata if declared.nodata is None else declared.nodata
+                pairs = zip(self._marks, declared.colorinterp, strict=True)
+                self._marks = [own if other in _UNMARKED else other for own, other in pairs]
 
     def __getitem__(self, part: tuple[slice, slice]) -> np.ndarray:
         (y0, y1, _), (x0, x1, _) = part[0].indices(self.shape[0]), part[1].indices(self.shape[1])
-        return self._render(*self._read(window=Window(x0, y0, x1 - x0, y1 - y0)))
+        return self._render(partial(_read, window=Window(x0, y0, x1 - x0, y1 - y0), size=(y1 - y0, x1 - x0)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_file"}
+        return {key: value for key, value in vars(self).items() if key not in ("_file", "_mask_file")}
 
     def overview(self, step: int) -> np.ndarray:
         """The whole raster at every `step`th pixel."""
-        return np.asarray(self._render(*self._read_sparsely(step)))
+        size = (-(-self.shape[0] // step), -(-self.shape[1] // step))
+        return np.asarray(self._render(partial(_read, window=None, size=size)))
 
     def sample(self) -> np.ndarray:
-        """Some of the values of the chosen bands, from all over."""
-        values, missing = self._read_sparsely(-(-max(self.shape) // _SAMPLE_SIDE))
-        return values if missing is None else values[~missing]
-
-    @property
-    def is_georeferenced(self) -> bool:
-        crs = self._file.gcps[1] if self._file.transform.is_identity else self._file.crs
-        return bool(crs) and (crs.is_geographic or crs.is_projected)
-
-    def to_wgs84(self, points: np.ndarray) -> np.ndarray:
-        """(longitude, latitude) for points (N, 2) as (x, y), where (0, 0) is the first pixel's outer corner."""
-        file = self._file
-        (places, crs), controlled = file.gcps, file.transform.is_identity
-        with self._gdal(), GCPTransformer(places) if controlled else AffineTransformer(file.transform) as transformer:
-            xs, ys = transformer.xy(points[:, 1], points[:, 0], offset="ul")
-            return np.transpose(reproject(crs if controlled else file.crs, "EPSG:4326", xs, ys))
+        """Some of the scene's values (N, 3) in the chosen bands, from all over."""
+        values, missing = self._values(_read_patchwork)
+        if self._nodata is not None:  # One band may end where the others go on.
+            missing |= (values == self._nodata).any(2)
+        return scene_values(values, missing)
 
     @cached_property
     def _file(self) -> Any:
-        with self._gdal():
-            return rasterio.open(self.path, driver="GTiff")  # Other drivers follow references to files and hosts.
+        return open_dataset(self.path)
 
-    @contextmanager
-    def _gdal(self) -> Iterator[None]:
-        try:
-            with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
-                yield
-        except (RasterioError, CPLE_BaseError) as error:
-            raise UserError(f"Cannot read the image {self.path}: {error.__cause__ or error}") from error
-        except UnicodeError as error:
-            raise UserError(f"Cannot read the image {self.path}: GDAL takes only names in UTF-8.") from error
+    @cached_property
+    def _mask_file(self) -> Any:
+        path = find_sidecar(self.path, ".msk", by_stem=False)
+        return path and open_dataset(path)
 
-    def _read_sparsely(self, step: int) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._read(size=(-(-self.shape[0] // step), -(-self.shape[1] // step)))
+    @cached_property
+    def _alpha(self) -> int | None:
+        """The band that is marked as alpha, if it is a mask and the model does not read it."""
+        for band, mark in enumerate(self._marks, start=1):
+            if mark == ColorInterp.alpha and band not in (self._rendering.bands or ()):
+                return band if is_mask(_read_patchwork(self._file, [1, band])) else None
+        return None
 
-    def _read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> tuple[np.ndarray, Any]:
-        """The values (height, width, 3), and where there is no data, if there is any such place."""
-        file = self._file
-        values = np.empty((*(size or (window.height, window.width)), 3), file.dtypes[0])  # type: ignore[union-attr]
-        with self._gdal():
-            file.read(self.bands, window=window, out=values.transpose(2, 0, 1))
-            if MaskFlags.per_dataset in file.mask_flag_enums[0]:
-                missing = file.read_masks(1, window=window, out_shape=values.shape[:2]) == 0
-            elif file.nodata is not None or values.dtype.kind == "f":
-                red, green, blue = np.moveaxis((values == file.nodata) | (values != values), -1, 0)  # That finds NaN.
+    @cached_property
+    def _bands(self) -> list[int]:
+        if set(_COLOURS) <= set(self._marks):
+            usual = [self._marks.index(colour) + 1 for colour in _COLOURS]
+        else:
+            usual = [band for band in self._file.indexes if band != self._alpha]
+        return self._rendering.choose_bands(self._file.count, self.path, usual)
+
+    @cached_property
+    def _levels(self) -> Sequence[float]:
+        return self._rendering.levels or measure_levels([self.sample()])
+
+    def _values(self, read: Callable[..., np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The values (height, width, 3) that `read` picks, and where there is no data."""
+        with gdal_session(self.path):
+            values = read(self._file, self._bands)
+            missing = np.zeros(values.shape[:2], bool)
+            if self._nodata is not None or values.dtype.kind == "f":
+                red, green, blue = np.moveaxis((values == self._nodata) | (values != values), -1, 0)  # That finds NaN.
                 missing = red & green & blue
-            else:
-                return values, None
-        return values, missing if missing.any() else None
+            if self._alpha:
+                missing |= read(self._file, [self._alpha])[..., 0] == 0
+            if self._mask_file:
+                missing |= read(self._mask_file, [1])[..., 0] == 0
+            if self._file.mask_flag_enums[0] == [MaskFlags.per_dataset]:
+                missing |= read(self._file, [1], masks=True)[..., 0] == 0
+        return values, missing
 
-    def _render(self, values: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
-        if self._file.colorinterp[0] == ColorInterp.palette:
+    def _render(self, read: Callable[..., np.ndarray]) -> np.ndarray:
+        values, missing = self._values(read)
+        if self._marks[0] == ColorInterp.palette:
             values = np.array(list(self._file.colormap(1).values()), np.uint8)[:, :3][values[..., 0]]
         elif self.is_deep:
-            self._levels = self._levels or measure_levels([self.sample()])
             values = to_8_bits(values, self._levels)
-        if missing is None:
-            return values
-        values *= ~missing[..., None]
-        return np.ma.MaskedArray(values, np.broadcast_to(missing[..., None], values.shape))
+        return hide(values, missing)
+
+
+def _read(file: Any, bands: list[int], window: Window | None, size: _Size, masks: bool = False) -> np.ndarray:
+    values = np.empty((*size, len(bands)), np.uint8 if masks else file.dtypes[0])
+    (file.read_masks if masks else file.read)(bands, window=window, out=values.transpose(2, 0, 1))
+    return values
+
+
+def _read_patchwork(file: Any, bands: list[int], masks: bool = False) -> np.ndarray:
+    """As `patchwork` gives it. Overviews would be quicker, but their averages dim tiny objects."""
+
+    def patch(rows: slice, columns: slice) -> np.ndarray:
+        window = Window.from_slices(rows, columns)
+        return _read(file, bands, window, (window.height, window.width), masks)
+
+    return np.vstack([np.hstack([patch(y, x) for x in patch_spans(file.width)]) for y in patch_spans(file.height)])

@@ -8,10 +8,11 @@ from ..errors import UserError
 from ..files import read_text
 
 
-def find_sidecar(image: Path, *endings: str) -> Path | None:
+def find_sidecar(image: Path, *endings: str, by_stem: bool = True) -> Path | None:
     """The first file that has one of the endings, in either letter case, after the image's name or else its stem."""
-    names = (base + case for end in endings for base in (image.name, image.stem) for case in (end, end.upper()))
-    return next((path for name in names if os.path.isfile(path := image.with_name(name))), None)  # noqa: PTH113 (long names)
+    bases = (image.name, image.stem) if by_stem else (image.name,)
+    paths = (image.with_name(base + case) for end in endings for base in bases for case in (end, end.upper()))
+    return next(filter(os.path.isfile, paths), None)  # `Path.is_file` raises if a name is too long.
 
 
 def find_world_file(image: Path) -> Path | None:

@@ -9,10 +9,15 @@ import cv2
 import numpy as np
 
 from ..errors import UserError
-from ..files import atomic_path
+from ..files import atomic_path, local_file
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".asf", ".mts", ".m2ts", ".ts"),
+    *(".flv", ".3gp", ".mxf", ".ogv"),
+)
 _USUAL_RATE = 30.0  # For a file that states none.
+_ESTIMATE_ERROR = 0.1  # Of the stated length, where that comes from a duration.
+_LONGEST_DAMAGE = 10_000  # Frames in a row that cannot be decoded. OpenCV does not tell one from the file's end.
 
 
 class Video:
@@ -23,21 +28,55 @@ class Video:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            with path.open("rb") as file:  # FFmpeg would take some names for URLs or patterns.
-                self._capture = cv2.VideoCapture(f"/dev/fd/{file.fileno()}", cv2.CAP_FFMPEG)
-        except OSError as error:
-            raise UserError(f"Cannot read the video {path}: {error.strerror}.") from error
-        if not self._capture.isOpened():
-            raise UserError(f"Cannot read the video {path}: it is damaged, or in a format that FFmpeg does not read.")
+        self._capture = self._open()
         self.rate = rate if 0 < (rate := self._capture.get(cv2.CAP_PROP_FPS)) < 1000 else _USUAL_RATE
         self.length = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 1)
+        self._decoded = self._passed = 0
 
-    def frames(self) -> Iterator[tuple[float, np.ndarray]]:
-        """Each frame's time in seconds, and its upright RGB pixels."""
-        while (read := self._capture.read())[0]:
-            yield self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB)
+    def frames(self) -> Iterator[tuple[int, float, np.ndarray]]:
+        """Each frame's number, its time in seconds and its upright RGB pixels. Damaged frames are passed over."""
+        number = 0
+        while number < self._passed + _LONGEST_DAMAGE:
+            found, frame = self._capture.read()
+            if found:
+                self._decoded, self._passed = self._decoded + 1, number + 1
+                yield number, self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+            elif number >= self.length:
+                break
+            number += 1
         self._capture.release()
+
+    def check_frames(self) -> str | None:
+        """After `frames`, raises if some were lost. Gives a warning if too few came, but the file may be sound."""
+        length = max(self.length, self._passed)
+        if self._decoded == length:
+            return None
+        message = f"Only {self._decoded} of the {length} frames of {self.path} could be read."
+        if self._decoded < max(self._passed, (1 - _ESTIMATE_ERROR) * length) or self._lacks_packets():
+            raise UserError(message)
+        return f"{message} It is damaged, or was trimmed, or its format only estimates the number."
+
+    def _lacks_packets(self) -> bool:
+        """AVI and MP4 files count their frames. A trimmed MP4 counts, and still holds, some that it does not show."""
+        with self.path.open("rb") as file:
+            start = file.read(8)
+        if not (start.startswith(b"RIFF") or start.endswith(b"ftyp")):
+            return False
+        packets = self._open(cv2.CAP_PROP_FORMAT, -1)  # Does not decode.
+        return sum(iter(packets.grab, False)) < self.length
+
+    def _open(self, *settings: int) -> cv2.VideoCapture:
+        try:
+            # FFmpeg would take some names for URLs or patterns.
+            with Path(local_file(self.path, "Video")).open("rb") as file:
+                capture = cv2.VideoCapture(f"/dev/fd/{file.fileno()}", cv2.CAP_FFMPEG, settings)
+        except OSError as error:
+            raise UserError(f"Cannot read the video {self.path}: {error.strerror}.") from error
+        if not capture.isOpened():
+            raise UserError(
+                f"Cannot read the video {self.path}: it is damaged, or in a format that FFmpeg does not read."
+            )
+        return capture
 
 
 @contextmanager

@@ -12,11 +12,12 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from ..data.classes import VISDRONE_CLASSES, Classes
+from ..data.pictures import remove_pictures
 from ..data.registration import get_records
 from ..files import write_json
 from .protocols import get_protocol, protocol_for
 from .queries import query_statistics
-from .results import write_coco_results, write_visdrone_results
+from .results import remove_visdrone_results, write_coco_results, write_visdrone_results
 from .scoring import Scores, in_scoring_order, score
 from .tables import Detections
 
@@ -100,6 +101,9 @@ class TinyObjectEvaluator(DatasetEvaluator):
             [{"category_id": category} for category in self.classes.ids],
             folder / "coco_instances_results.json",
         )
+        # Those of an earlier evaluation would pass for this one's.
+        remove_pictures((folder / "pictures").glob("*"))
+        remove_visdrone_results(folder / "visdrone")
         if self.classes.names == VISDRONE_CLASSES.names:
             stems = (Path(record["file_name"]).stem for record in self.records)
             write_visdrone_results(zip(stems, by_image, strict=True), folder / "visdrone")

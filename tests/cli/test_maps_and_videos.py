@@ -73,7 +73,7 @@ def test_a_video_gives_a_video_and_detections_by_frame(predict, trained, tmp_pat
         assert [found["score"] for found in own] == pytest.approx(expected.scores.tolist(), abs=1e-5)
         assert (own[0]["image_id"], own[0]["time"]) == (2 + i, i / 5)
     annotated = Video(tmp_path / "out/clip.avi.annotated.mp4")
-    assert (annotated.rate, [frame.shape[1] for _, frame in annotated.frames()]) == (5, [150] * 3)
+    assert (annotated.rate, [frame.shape[1] for *_, frame in annotated.frames()]) == (5, [150] * 3)
 
 
 def test_a_videos_names_need_not_be_utf_8(predict, tmp_path):
