@@ -41,7 +41,7 @@ def is_mask(sample: np.ndarray) -> bool:
 def scene_values(sample: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
     """The pixels (N, 3) of a patchwork that have data, and are neither an undeclared fill nor hot or dead."""
     valid = np.isfinite(sample).all(2) if missing is None else np.isfinite(sample).all(2) & ~missing
-    if not valid.any() or (sample[valid] == sample[valid][0]).all():
+    if not valid.any() or sample[valid].min() == sample[valid].max():
         return sample[:0, 0]  # A tile from the empty corner of a mosaic.
     valid &= ~_filled(sample, valid)
     return sample[valid & ~_spikes(sample, valid)]
