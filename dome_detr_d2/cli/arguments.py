@@ -10,7 +10,7 @@ def make_parser() -> ArgumentParser:
     for name, summary, add_arguments in [
         ("demo", "Train a small model on built-in scenes, evaluate it and draw pictures.", _demo),
         ("train", "Train or evaluate a config. This is train_net.py.", _train),
-        ("inspect", "Count a labelled folder's images, boxes and problems, and plot them.", _inspect),
+        ("inspect", "Count a dataset's images, boxes and problems, and plot them.", _inspect),
         ("predict", "Detect objects in images, GeoTIFFs and videos. Writes JSON, maps and pictures.", _predict),
         ("export", "Write a checkpoint as one ONNX file, from pixels to scored boxes.", _export),
         ("score", "Score any detector's saved results.", _score),
@@ -49,7 +49,10 @@ def _train(parser: ArgumentParser) -> None:
 
 
 def _inspect(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", type=Path, metavar="DATASET", help="COCO, YOLO, Pascal VOC, VisDrone or DOTA")
+    parser.add_argument(
+        "dataset", type=Path, metavar="DATASET", help="a labelled folder, a YOLO YAML file or a COCO file"
+    )
+    parser.add_argument("--images", type=Path, metavar="DIR", help="the images' folder, if they lie elsewhere")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the counts here")
     parser.add_argument("--output", type=Path, metavar="DIR", help="also draw plots and labelled samples here")
 

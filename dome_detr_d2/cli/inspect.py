@@ -11,13 +11,18 @@ from tabulate import tabulate
 
 from ..data.folder import Dataset, read_folder
 from ..data.pictures import check_replaceable, write_picture
-from ..data.records import Split
+from ..data.records import Problems, Split
 from ..errors import UserError
 from ..files import write_json
+from .reports import check_report_path
+
+_REPORT_KEYS = ("format", "category_ids", "splits")  # Reports of the first release have no "problems".
 
 
 def run(args: Namespace) -> None:
-    dataset = read_folder(args.dataset.expanduser().absolute())
+    if args.json:
+        check_report_path(args.json, _REPORT_KEYS, (*_REPORT_KEYS, "problems"))
+    dataset = read_folder(args.dataset, args.images)
     splits = {name: _describe(split) for name, split in dataset.splits.items()}
 
     rows = [["images", *(split["images"] for split in splits.values())]]
@@ -26,11 +31,12 @@ def run(args: Namespace) -> None:
         rows.append([f"- {name}", *(split["classes"].get(name, 0) for split in splits.values())])
     print(tabulate(rows, [f"{dataset.format} labels", *splits]), end="\n\n")
     problems = [f"{name}: {line}" for name, split in dataset.splits.items() for line in split.problems.lines()]
-    print("\n".join(problems) or "No problems.")
+    print("\n".join([*dataset.problems.lines(), *problems]) or "No problems.")
 
     if args.json:
         ids = dict(zip(dataset.classes.names, dataset.classes.ids, strict=True))
-        write_json({"format": dataset.format, "category_ids": ids, "splits": splits}, args.json)
+        report = {"format": dataset.format, "category_ids": ids, "splits": splits}
+        write_json(report | {"problems": _listed(dataset.problems)}, args.json)
     if args.output:
         for name, picture in _pictures(dataset):
             check_replaceable(args.output / name)
@@ -39,16 +45,20 @@ def run(args: Namespace) -> None:
 
 
 def _describe(split: Split) -> dict[str, Any]:
-    counts, problems = split.class_counts(), split.problems
+    counts = split.class_counts()
     return {
         "images": len(split.records),
         "boxes": counts.total(),
         "classes": {split.classes.names[k]: count for k, count in sorted(counts.items())},
-        "problems": [
-            {"reason": reason, "count": count, "first": problems.examples[reason]}
-            for reason, count in problems.counts.items()
-        ],
+        "problems": _listed(split.problems),
     }
+
+
+def _listed(problems: Problems) -> list[dict[str, Any]]:
+    return [
+        {"reason": reason, "count": count, "first": problems.examples[reason]}
+        for reason, count in problems.counts.items()
+    ]
 
 
 def _pictures(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,22 +1,21 @@
 """`dome-detr score`."""
 
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 import numpy as np
 
 from ..data.registration import report
-from ..errors import UserError
 from ..evaluation.protocols import get_protocol
 from ..evaluation.saved import read_detections, read_truth
-from ..evaluation.scoring import score
+from ..evaluation.scoring import Scores, score
 from ..files import write_json
+from .reports import check_report_path
 
 
 def run(args: Namespace) -> None:
-    inputs = [path.resolve() for path in (args.truth, args.detections, args.image_sizes) if path]
-    if args.json and args.json.resolve() in inputs:
-        raise UserError(f"--json {args.json} would replace an input.")
+    if args.json:
+        check_report_path(args.json, [field.name for field in fields(Scores)])
     protocol = get_protocol(args.protocol)
     truth = read_truth(args.truth, args.image_sizes)
     if args.truth.is_file():

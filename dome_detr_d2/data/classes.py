@@ -6,6 +6,8 @@ from typing import Any
 
 CategoryId = int | str
 
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_\s]+(?=[^\W_])|(?<=\d)[-_\s]+(?=[^\W\d_])")
+
 
 def id_order(value: CategoryId) -> tuple[bool, CategoryId]:
     """A sort key for ids of which some may be numbers and some text."""
@@ -44,7 +46,8 @@ class Classes:
 
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[-_\s]", "", name).casefold()
+    """Without letter case and the separators between words. Those in "A-" and "1-2" carry meaning, and stay."""
+    return _BETWEEN_WORDS.sub("", name.strip()).casefold()
 
 
 AITOD_CLASSES = Classes(

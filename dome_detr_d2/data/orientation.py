@@ -29,5 +29,14 @@ def upright_size(height: int, width: int, orientation: int) -> tuple[int, int]:
 
 def to_stored(points: np.ndarray, size: tuple[int, int], orientation: int) -> np.ndarray:
     """For points (N, 2) as (x, y) in the upright image of `size` (height, width)."""
-    points = np.where([orientation in _MIRRORED_X, orientation in _MIRRORED_Y], np.subtract(size[::-1], points), points)
+    points = _mirrored(points, size, orientation)
     return points[:, ::-1] if orientation in _TRANSPOSED else points
+
+
+def to_upright(points: np.ndarray, size: tuple[int, int], orientation: int) -> np.ndarray:
+    """The inverse of `to_stored`."""
+    return _mirrored(points[:, ::-1] if orientation in _TRANSPOSED else points, size, orientation)
+
+
+def _mirrored(points: np.ndarray, size: tuple[int, int], orientation: int) -> np.ndarray:
+    return np.where([orientation in _MIRRORED_X, orientation in _MIRRORED_Y], np.subtract(size[::-1], points), points)

@@ -48,6 +48,12 @@ def around_turned(box: Sequence[float], degrees: float) -> list[float]:
     return [x + (w - across) / 2, y + (h - down) / 2, across, down]
 
 
+def are_shares(boxes: Sequence[Sequence[float]] | np.ndarray) -> bool:
+    """Whether boxes that should be in pixels all lie in the first one, as shares of the image's size would."""
+    within = all(0 <= value <= 1 for box in boxes for value in box[2:]) and all(max(box[:2]) <= 1 for box in boxes)
+    return within and any(0 < box[2] < 1 and 0 < box[3] < 1 for box in boxes)
+
+
 @dataclass
 class Problems:
     """Counts what was left out or repaired, by reason, with the first case of each."""
@@ -59,6 +65,10 @@ class Problems:
         if count:
             self.counts[reason] += count
             self.examples.setdefault(reason, str(example))
+
+    def include(self, other: "Problems") -> None:
+        for reason, count in other.counts.items():
+            self.note(reason, other.examples[reason], count)
 
     def lines(self) -> list[str]:
         return [f"{count} {reason} (first: {self.examples[reason]})" for reason, count in self.counts.items()]

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import PurePath
 
+SPLITS = ("train", "val", "test")
 _WORDS = {"train": "train|training", "val": "val|valid|validate|validation", "test": "test|testing"}
 _SURELY = re.compile("|".join([*_WORDS.values(), r".*\.json"]), re.IGNORECASE)
 UNSPLIT = "all"
@@ -23,7 +24,13 @@ def split_name(path: PurePath) -> str | None:
     return None
 
 
+@lru_cache(maxsize=1024)
 def split_of(path: PurePath | str) -> str | None:
     """One of train, val and test."""
     word = (split_name(PurePath(path)) or "").lower()
     return next((split for split, words in _WORDS.items() if word in words.split("|")), None)
+
+
+def is_split_word(name: str) -> bool:
+    """Whether a name is just that, as "valid" is and "train_old" is not."""
+    return split_name(PurePath(name)) == name

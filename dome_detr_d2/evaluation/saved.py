@@ -1,7 +1,6 @@
 """Reads the truth and any detector's saved results, as COCO files or as VisDrone's folders of text files."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..data.classes import VISDRONE_CLASSES, CategoryId, Classes
+from ..data.discovery.endings import Endings, Parts, parts_of
 from ..data.formats import visdrone
-from ..data.formats.coco import category_id, id_key, parse_coco
+from ..data.formats.coco import category_id, id_key, parse_coco, read_box
 from ..data.images import IMAGE_SUFFIXES, read_size
-from ..data.records import Record, Split
+from ..data.records import Record, Split, are_shares
 from ..errors import UserError
 from ..files import read_json, shared_ending
 from .scoring import in_scoring_order
@@ -53,7 +53,12 @@ def _add_sizes(records: list[Record], path: Path) -> None:
 
 def read_detections(path: Path, truth: Split) -> Detections:
     """A COCO results list or a folder of VisDrone result files, in the files' order."""
-    return _read_text_files(path, truth) if path.is_dir() else _read_coco_results(path, truth)
+    detections = _read_text_files(path, truth) if path.is_dir() else _read_coco_results(path, truth)
+    if are_shares(detections.boxes):
+        raise UserError(
+            f"{path}: the boxes are shares of the images' sizes, and must be x, y, width, height in pixels."
+        )
+    return detections
 
 
 def _read_text_files(folder: Path, truth: Split) -> Detections:
@@ -82,7 +87,7 @@ def _read_coco_results(path: Path, truth: Split) -> Detections:
         try:
             name = entry.get("file_name")
             image = images.by_name(name, path) if name else images.by_id(entry["image_id"], path)
-            x, y, w, h = entry["bbox"]
+            x, y, w, h = read_box(entry)
             rows[i] = image, classes.of(entry, path), x, y, w, h, entry["score"]
         except UserError:
             raise
@@ -135,9 +140,9 @@ class _ImageFinder:
     def __init__(self, records: Sequence[Record]) -> None:
         self._paths = [PureWindowsPath(record["file_name"]) for record in records]
         self._by_id = {id_key(record["image_id"]): i for i, record in enumerate(records)}
-        self._by_stem = defaultdict(list)
+        self._by_ending: Endings[int] = Endings()
         for i, path in enumerate(self._paths):
-            self._by_stem[path.stem.casefold()].append(i)
+            self._by_ending.add(_without_suffix(path), i)
         self._known: dict[str, int] = {}
         self._name_of: dict[int, str] = {}
 
@@ -150,7 +155,7 @@ class _ImageFinder:
         """Folders and suffixes count only where they tell two images apart."""
         if name not in self._known:
             wanted = PureWindowsPath(name)
-            candidates = self._by_stem.get(wanted.stem.casefold(), [])
+            _, candidates = self._by_ending.closest(_without_suffix(wanted))
             if not candidates:
                 raise UserError(f"{source} has detections for {name}, which the truth lacks.")
             ranked = sorted((shared_ending(self._paths[i], wanted), i) for i in candidates)
@@ -162,3 +167,7 @@ class _ImageFinder:
                     f"{source} has detections for {other} and for {name}, but the truth has one such image."
                 )
         return self._known[name]
+
+
+def _without_suffix(path: PureWindowsPath) -> Parts:
+    return (*parts_of(path.parent), *parts_of(path.stem))

@@ -32,7 +32,7 @@ class _Table:
 @dataclass
 class Truth(_Table):
     areas: np.ndarray
-    crowd: np.ndarray
+    crowd: np.ndarray  # Also what is marked difficult: it need not be found, and to find it is no mistake.
     ignored: np.ndarray  # Only VisDrone's toolkit heeds this.
 
     @classmethod
@@ -46,7 +46,7 @@ class Truth(_Table):
             classes=np.array([annotation["category_id"] for annotation in annotations], dtype=int),
             boxes=boxes,
             areas=np.where(np.isnan(areas), boxes[:, 2] * boxes[:, 3], areas),
-            crowd=np.array([annotation.get("iscrowd", 0) for annotation in annotations], dtype=bool),
+            crowd=np.array([item.get("iscrowd") or item.get("difficult") for item in annotations], dtype=bool),
             ignored=np.array([annotation.get("ignore", 0) for annotation in annotations], dtype=bool),
         )
 

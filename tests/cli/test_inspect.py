@@ -1,3 +1,4 @@
+import pytest
 from PIL import Image
 
 from dome_detr_d2.cli import main
@@ -31,3 +32,29 @@ def test_inspect_fails_on_a_folder_without_labels(tmp_path, capsys):
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
     assert main(["inspect", str(tmp_path)]) == 1
     assert "no labelled images" in capsys.readouterr().err
+
+
+def test_inspect_lists_what_belongs_to_no_split(tmp_path, capsys):
+    write_coco(labels := tmp_path / "labels/all.json", tmp_path / "photos", categories={1: "car", 2: "Car"})
+    assert main(["inspect", str(labels), f"--images={tmp_path / 'photos'}", f"--json={tmp_path / 'counts.json'}"]) == 0
+    (problem,) = read_json(tmp_path / "counts.json")["problems"]
+    printed = capsys.readouterr().out
+    assert "'car' and 'Car'" in problem["reason"]
+    assert problem["reason"] in printed
+    assert "No problems" not in printed
+
+
+@pytest.mark.parametrize("command", ["inspect", "score"])
+@pytest.mark.parametrize("name", ["all.json", "a.png", "link.json", "found.json", "notes.txt"])
+def test_a_report_replaces_only_an_earlier_one(tmp_path, capsys, command, name):
+    write_coco(tmp_path / "all.json", tmp_path)
+    (tmp_path / "found.json").write_text("[]")
+    (tmp_path / "notes.txt").write_text('{"splits": 3, "metrics": 4}')
+    (tmp_path / "link.json").symlink_to(tmp_path / "all.json")
+    scored = [f"--truth={tmp_path / 'all.json'}", f"--detections={tmp_path / 'found.json'}", "--protocol=coco"]
+    arguments = [command, *(scored if command == "score" else [str(tmp_path / "all.json")])]
+    before = (tmp_path / name).read_bytes()
+    assert main([*arguments, f"--json={tmp_path / name}"]) == 1
+    assert name in capsys.readouterr().err
+    assert (tmp_path / name).read_bytes() == before
+    assert [main([*arguments, f"--json={tmp_path / 'report.json'}"]) for _ in range(2)] == [0, 0]

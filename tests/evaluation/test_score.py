@@ -157,3 +157,23 @@ def test_submission_files_are_sorted_and_never_empty(tmp_path):
 def test_query_statistics():
     statistics = query_statistics(queries=np.array([300, 500]), windows=np.array([1, 7]), objects=np.array([299, 500]))
     assert statistics == {"queries_mean": 400, "queries_std": 100, "windows_mean": 4, "windows_std": 3, "QAR": 0.5}
+
+
+def test_detections_in_shares_are_refused_and_declared_corners_are_read(scored, capsys):
+    found = read_json(DATA / "aitod_dt.json")
+    assert scored(DATA / "aitod_gt.json", [x | {"bbox": [0.4, 0.3, 0.2, 0.1]} for x in found], "aitod") is None
+    assert "shares" in capsys.readouterr().err
+    corners = [
+        x | {"bbox": [*x["bbox"][:2], *np.add(x["bbox"][:2], x["bbox"][2:]).tolist()], "bbox_mode": 0} for x in found
+    ]
+    expected = read_json(DATA / "aitod_expected.json")["metrics"]["AP50"]
+    assert scored(DATA / "aitod_gt.json", corners, "aitod")["metrics"]["AP50"] == pytest.approx(expected)
+
+
+def test_repeated_names_are_told_apart_by_their_folders(scored, tmp_path):
+    boxes = [{"image_id": i, "category_id": 1, "bbox": [20 * i, 0, 9, 9]} for i in range(3)]
+    images = [{"id": i, "file_name": f"C:\\flight{i}\\1.png"} for i in range(3)]
+    truth = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "car"}]}
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    found = [box | {"image_id": 0, "file_name": f"new/flight{i}/1.jpg", "score": 1} for i, box in enumerate(boxes)]
+    assert scored(tmp_path / "truth.json", found, "coco")["metrics"]["AP"] == pytest.approx(1)

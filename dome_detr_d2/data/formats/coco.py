@@ -4,9 +4,18 @@ import math
 from pathlib import Path
 from typing import Any
 
+from detectron2.structures import BoxMode
+
 from ...errors import UserError
 from ..classes import CategoryId, Classes, id_order
-from ..records import Record, Split, around_turned, enclosing_box, make_annotation
+from ..records import Record, Split, are_shares, around_turned, enclosing_box, make_annotation
+
+_BOX_MODES = {
+    key: mode
+    for mode in (BoxMode.XYXY_ABS, BoxMode.XYWH_ABS, BoxMode.XYWHA_ABS)
+    for key in (mode.name, str(mode.value))
+}
+_FEWEST_TO_TELL_BY = 3
 
 
 def id_key(image_id: object) -> str:
@@ -55,6 +64,7 @@ def parse_coco(contents: Any, path: Path) -> Split:
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise UserError(f"{path}: {place}: {error}.") from error
     split.records = list(records.values())
+    _check_meaning(split.records, path)
     return split
 
 
@@ -64,7 +74,7 @@ def _name(category: dict[str, Any]) -> str:
 
 
 def _add_annotation(annotation: dict[str, Any], record: Record, index_of: dict[CategoryId, int]) -> None:
-    box, category = _box(annotation), annotation["category_id"]
+    box, category = read_box(annotation), annotation["category_id"]
     index = index_of.get(category if type(category) is int else category_id(category))
     crowd, ignore = int(annotation.get("iscrowd") or 0), int(annotation.get("ignore") or 0)
     if crowd or ignore:
@@ -77,15 +87,47 @@ def _add_annotation(annotation: dict[str, Any], record: Record, index_of: dict[C
     record["annotations"].append(make_annotation(box, index, area=area, iscrowd=crowd, ignore=ignore))
 
 
-def _box(annotation: dict[str, Any]) -> list[float]:
-    if not annotation.get("bbox") and isinstance(polygons := annotation.get("segmentation"), list) and any(polygons):
+def read_box(entry: dict[str, Any]) -> list[float]:
+    """The upright (x, y, w, h) of an annotation or a detection."""
+    if not entry.get("bbox") and isinstance(polygons := entry.get("segmentation"), list) and any(polygons):
         points = [float(value) for polygon in polygons for value in polygon]
-        box = enclosing_box(points[::2], points[1::2])
+        mode, box = BoxMode.XYWH_ABS, enclosing_box(points[::2], points[1::2])
     else:
-        box = list(map(float, annotation["bbox"] or []))
-    if len(box) != 4 or not math.isfinite(sum(box)):
-        raise ValueError(f"bbox must be four numbers (x, y, width, height), not {annotation.get('bbox')}")
-    attributes = annotation.get("attributes")
-    if isinstance(attributes, dict) and isinstance(degrees := attributes.get("rotation"), int | float) and degrees:
-        return around_turned(box, degrees)
-    return box
+        mode, box = _box_mode(entry), list(map(float, entry["bbox"] or []))
+    if len(box) != (5 if mode == BoxMode.XYWHA_ABS else 4) or not math.isfinite(sum(box)):
+        expected = "five numbers" if mode == BoxMode.XYWHA_ABS else "four numbers (x, y, width, height)"
+        raise ValueError(f"bbox must be {expected}, not {entry.get('bbox')}")
+
+    attributes = entry.get("attributes")
+    degrees = float(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0
+    if mode == BoxMode.XYXY_ABS:
+        box = [box[0], box[1], box[2] - box[0], box[3] - box[1]]
+    elif mode == BoxMode.XYWHA_ABS:
+        box, degrees = [box[0] - box[2] / 2, box[1] - box[3] / 2, box[2], box[3]], box[4]
+    return around_turned(box, degrees) if degrees else box
+
+
+def _box_mode(entry: dict[str, Any]) -> BoxMode:
+    """Detectron2's dataset dicts, saved as JSON, give it by number or by name."""
+    if (mode := entry.get("bbox_mode")) is None:
+        return BoxMode.XYWH_ABS
+    if (key := id_key(mode).upper().removeprefix("BOXMODE.")) not in _BOX_MODES:
+        raise ValueError(f"bbox_mode must be 0 (XYXY_ABS), 1 (XYWH_ABS) or 4 (XYWHA_ABS), not {mode}")
+    return _BOX_MODES[key]
+
+
+def _check_meaning(records: list[Record], path: Path) -> None:
+    """Refuses boxes that are evidently not (x, y, w, h) in pixels."""
+    for record in records:
+        if are_shares([annotation["bbox"] for annotation in record["annotations"]]):
+            raise UserError(f"{path}: the boxes of {record['file_name']} are shares of its size. COCO's are in pixels.")
+
+    sized = [record for record in records if "width" in record and "height" in record]
+    rows = [(*item["bbox"], record["width"], record["height"]) for record in sized for item in record["annotations"]]
+    if all(x <= w <= width + 1 and y <= h <= height + 1 for x, y, w, h, width, height in rows):
+        leaving = {(x, y, w, h) for x, y, w, h, width, height in rows if max(x + w - width, y + h - height) > 1}
+        if len(leaving) >= max(_FEWEST_TO_TELL_BY, len(set(rows)) / 4):
+            raise UserError(
+                f"{path}: {len(leaving)} boxes leave their images, and all would fit as two corners. COCO's bbox is "
+                'x, y, width and height. Convert them, or give each annotation "bbox_mode": 0.'
+            )

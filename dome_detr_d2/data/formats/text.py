@@ -11,6 +11,10 @@ from ...files import read_text
 
 _FEWEST_NUMBERS = 4  # Every format's row has a box.
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # A spreadsheet's error, such as #REF!, is a faulty row instead.
+_DOTA_HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
+_COLUMN = re.compile(r"(?<![a-z])(c?[xywh]c?|[xy]_?(min|max|cent(er|re))|left|top|width|height)(?![a-z])", re.I)
+_DATE = re.compile(r"\d+([-/.])\d+\1\d+|\d+(:\d\d)+(\.\d+)?|^\W*(19|20)\d\d(?= [^\W\d])")
+_VALUE = re.compile(r"(?<![\w.])(\d*\.?\d+|(?:nan|inf|none|null|n/?a)\b)", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -24,15 +28,28 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """Without empty rows, comments, and the titles and headings above the first row."""
-    started = False
+    """Without empty rows, comments, and the titles and headings above the first row.
+
+    Text with neither rows nor column headings below it is no title, and is given as a row for the caller to refuse.
+    """
+    titles: list[Row] = []
+    started = headed = False
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         # One separator a line, so that a decimal comma fails instead of making two numbers.
         separator = ";" if ";" in line else "," if "," in line else None
         fields = [field.strip(" \t\"'") for field in line.strip(" \t").rstrip(",; \t").split(separator)]
-        if any(fields) and not _COMMENT.match(fields[0]) and (started or not _is_heading(line)):
+        if not any(fields) or _COMMENT.match(fields[0]):
+            continue
+        row = Row(path, number, line, fields)
+        if not started and _is_heading(line):
+            headed = True
+        elif not started and _is_title(line):
+            titles.append(row)
+        else:
             started = True
-            yield Row(path, number, line, fields)
+            yield row
+    if not (started or headed):
+        yield from titles
 
 
 def numbers(fields: Sequence[str]) -> list[float]:
@@ -45,6 +62,13 @@ def numbers(fields: Sequence[str]) -> list[float]:
 
 
 def _is_heading(line: str) -> bool:
-    words = re.split(r"[\s,;|\"']+", line)
-    numeric = [word for word in words if numbers([word]) or word.lower().lstrip("-") in ("nan", "inf")]
-    return any(map(str.isalpha, line)) and len(numeric) < _FEWEST_NUMBERS
+    """The names of columns, or one of the lines that DOTA's files start with."""
+    return bool(_DOTA_HEADER.match(line)) or (len(_COLUMN.findall(line)) >= 2 and not _VALUE.search(line))
+
+
+def _is_title(line: str) -> bool:
+    """Words, and too few values for a faulty row: no class number in front, no box, and one fraction at most."""
+    text = _DATE.sub("", line).lstrip(" \t\"'([{-")
+    values = _VALUE.findall(text)
+    few = len(values) < _FEWEST_NUMBERS - 1 and sum("." in value for value in values) < 2
+    return few and any(map(str.isalpha, text)) and not _VALUE.match(text)

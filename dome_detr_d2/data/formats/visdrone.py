@@ -14,10 +14,17 @@ IGNORED_REGION, OTHERS = 0, 11
 
 
 def fits(fields: list[str]) -> bool:
-    return 6 <= len(fields) <= 8 and max(text.numbers(fields)[1:4], default=0) > 2  # Pixels, not shares.
+    """Other formats have rows of pixels too, so all eight columns must be there and be VisDrone's."""
+    values = text.numbers(fields)
+    return len(values) == 8 and max(values[1:4]) > 2 and values[5] in range(OTHERS + 1) and _has_flags(values)
 
 
-def read_rows(path: Path) -> np.ndarray:
+def _has_flags(values: list[float]) -> bool:
+    """Whether the score, the truncation and the occlusion are those of a label."""
+    return 0 <= values[4] <= 1 and all(value in (-1, 0, 1, 2) for value in values[6:])
+
+
+def read_rows(path: Path, *, labels: bool = False) -> np.ndarray:
     """The first six columns (N, 6) of an annotation or results file, in the file's order."""
     rows = []
     for row in text.read_rows(path):
@@ -26,13 +33,15 @@ def read_rows(path: Path) -> np.ndarray:
             raise row.error("expected x,y,w,h,score,category and two more numbers")
         if not (values[5].is_integer() and 0 <= values[5] <= OTHERS):
             raise row.error(f"the category must be 0 to {OTHERS}, not {row.fields[5]}")
+        if labels and not _has_flags(values):
+            raise row.error("a label's score must be 0 to 1, and its truncation and occlusion -1 to 2")
         rows.append(values[:6])
     return np.array(rows).reshape(-1, 6)
 
 
 def read_labels(path: Path, record: Record, problems: Problems) -> None:
     """Classes 1-10 become annotations, with `ignore` where their score is 0."""
-    rows = read_rows(path).tolist()
+    rows = read_rows(path, labels=True).tolist()
     record["ignored_regions"] = [row[:4] for row in rows if row[5] == IGNORED_REGION]
     record["annotations"] = [
         make_annotation(box, int(category) - 1, ignore=int(score == 0))
