@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_weights
 
 from ..modeling import DomeDETR
+from ..modeling.layers import MLP
 from ..modeling.neck.fusion import Bottleneck
 
 
@@ -29,13 +30,15 @@ def fold(model: DomeDETR) -> DomeDETR:
         if isinstance(module, Conv2d):
             _fold_norm(module, module.norm)
             module.norm = None
+            _work_in_place(module.activation)
         elif isinstance(module, hgnet.ConvBNAct):
             _fold_norm(module.conv, module.bn)
             module.bn = nn.Identity()  # type: ignore[assignment]
+            _work_in_place(module.act)
             if isinstance(module.lab, hgnet.LearnableAffineBlock):
                 module.lab = _Affine(module.lab)  # type: ignore[assignment]
-        elif isinstance(module, nn.ReLU | nn.SiLU):
-            module.inplace = True
+        elif isinstance(module, MLP):
+            _work_in_place(module.activation)
 
     for module in list(model.modules()):
         if isinstance(module, nn.Sequential):
@@ -52,6 +55,12 @@ def _fold_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
     conv.weight, conv.bias = fuse_conv_bn_weights(
         conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
     )
+
+
+def _work_in_place(activation: object) -> None:
+    """Only for one whose input nothing else reads. In some backbones a shortcut does."""
+    if isinstance(activation, nn.ReLU | nn.SiLU):
+        activation.inplace = True
 
 
 def _skip_p2(model: DomeDETR) -> None:
