@@ -4,12 +4,15 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from .errors import UserError
+from .openmp import stop_spinning
 
 if find_spec("detectron2") is None:
     raise ImportError(
         "Dome-DETR needs Detectron2, which is not on PyPI. Install it with `conda install -c conda-forge detectron2`, "
         "or build it from https://github.com/facebookresearch/detectron2. In a checkout, ./run does this for you."
     )
+
+stop_spinning()
 
 if TYPE_CHECKING:
     from .inference import Predictor

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from .errors import UserError
+from .files import local_file
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -44,7 +45,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> DictConfig:
         choices = ", ".join(name for name in names if not name.startswith("common/"))
         raise UserError(f"There is no config {name!r}. Give a .py or .yaml file, or one of: {choices}.")
     try:
-        cfg = LazyConfig.load(str(path.absolute()))
+        cfg = LazyConfig.load(str(local_file(path.absolute(), "Config")))
     except (ImportError, SyntaxError, yaml.YAMLError) as error:
         raise UserError(
             f"Cannot load {path}: {error}\ndocs/training.md shows how to derive a config of your own."

@@ -1,4 +1,4 @@
-"""Where the work runs, and the one process-wide setting that we make."""
+"""Where the work runs, and how the process keeps its memory."""
 
 import ctypes
 import os

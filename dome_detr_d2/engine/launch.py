@@ -1,11 +1,13 @@
 """Starts the processes of a run: on GPUs with NCCL or, unlike Detectron2's `launch`, on CPUs with gloo."""
 
+import logging
 import os
+import re
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
@@ -18,6 +20,13 @@ from detectron2.utils import comm
 from ..errors import Interrupted, UserError, is_users_to_fix
 
 _TIMEOUT = timedelta(minutes=30)
+# PyTorch raises a plain RuntimeError when another rank, or a worker of a loader, is gone.
+_PROCESS_GONE = re.compile(r"Connection (closed|reset) by peer|gloo.*Broken pipe|DataLoader worker .* (killed|exited)")
+_WAY_ON = "If memory ran out, use a smaller batch or fewer workers. --resume continues from the last checkpoint."
+
+
+class _ProcessGoneError(UserError):
+    """The effect of another process's end, and not its cause."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +38,27 @@ class Cluster:
     url: str  # "auto" finds a free port on this machine.
 
 
+def _is_process_gone(error: BaseException | None) -> bool:
+    return isinstance(error, RuntimeError) and _PROCESS_GONE.search(str(error)) is not None
+
+
+def _is_worth_a_traceback(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and _is_process_gone(record.exc_info[1]))
+
+
+@contextmanager
+def _reporting_lost_processes() -> Iterator[None]:
+    logging.getLogger("detectron2.engine.train_loop").addFilter(_is_worth_a_traceback)
+    try:
+        yield
+    except RuntimeError as error:
+        if not _is_process_gone(error):
+            raise
+        cause = str(error).splitlines()[0].strip(". ")
+        raise _ProcessGoneError(f"Another process of this run has ended: {cause}. {_WAY_ON}") from error
+
+
+@_reporting_lost_processes()
 def launch(main: Callable[[], object], cluster: Cluster) -> None:
     """Runs `main` on each of this machine's ranks. Under torchrun, this process is one rank and torchrun says which."""
     if "LOCAL_WORLD_SIZE" in os.environ and "RANK" in os.environ:
@@ -68,20 +98,34 @@ def _spawn(main: Callable[[], object], cluster: Cluster) -> None:
                 os.kill(pid, signal.SIGTERM)
 
     handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    failure = None
     try:
         while not ranks.join():
             pass
     except (mp.ProcessRaisedException, mp.ProcessExitedException) as error:
-        # A rank that reported why it ended is the cause; the others' broken connections are its effect.
-        if endings.empty() and getattr(error, "signal_name", None) == "SIGTERM":
-            raise Interrupted(128 + signal.SIGTERM) from None
-        if endings.empty():
-            raise
+        failure = error
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    if not endings.empty():
-        raise endings.get()
+    reported = []
+    while not endings.empty():
+        reported.append(endings.get())
+    if cause := _cause(reported, failure, first_rank=cluster.machine_rank * cluster.processes):
+        raise cause
+
+
+def _cause(reported: list[BaseException], failure: Exception | None, first_rank: int) -> BaseException | None:
+    """Why the run ended, from what the ranks reported and the first failure that the launcher saw."""
+    if own := [ending for ending in reported if not isinstance(ending, _ProcessGoneError)]:
+        return own[0]
+    if not isinstance(failure, mp.ProcessExitedException):
+        return failure
+    if failure.signal_name == "SIGTERM":
+        return Interrupted(128 + signal.SIGTERM)
+    if failure.signal_name is None and reported:
+        return reported[0]
+    how = f"was killed by {failure.signal_name}" if failure.signal_name else f"ended with status {failure.exit_code}"
+    return UserError(f"Rank {first_rank + failure.error_index} {how}. {_WAY_ON}")
 
 
 def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url: str, endings: SimpleQueue) -> None:
@@ -89,7 +133,8 @@ def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url:
         torch.set_num_threads(max(1, torch.get_num_threads() // cluster.processes))
     rank, world_size = cluster.machine_rank * cluster.processes + local_rank, cluster.machines * cluster.processes
     try:
-        _run_rank(main, cluster.device_type, url, rank, world_size, local_rank, cluster.processes)
+        with _reporting_lost_processes():
+            _run_rank(main, cluster.device_type, url, rank, world_size, local_rank, cluster.processes)
     except Interrupted as ending:
         endings.put(ending)
     except (UserError, OSError, KeyboardInterrupt) as ending:
