@@ -25,12 +25,12 @@ def run(args: Namespace) -> None:
     size = (args.size[0], args.size[-1]) if args.size else as_size(checkpoint.preprocessing.size)
     preprocessing = checkpoint.preprocessing.for_input(size)
     dataset = args.int8 and read_folder(args.int8.expanduser().absolute())
-    reference = TorchNetwork(fold(checkpoint.build_model()))
+    reference = TorchNetwork(checkpoint.build_model(), source=args.checkpoint)  # Unfolded, to check the folding too.
 
     with atomic_write(args.output) as file:
         print(f"Tracing the network for {size[0]} x {size[1]} px", flush=True)
         metadata = make_metadata(checkpoint.classes, preprocessing, reference.query_budget)
-        model = trace(reference.model, size, static=args.static, metadata=metadata)
+        model = trace(fold(checkpoint.build_model()), size, static=args.static, metadata=metadata)
         for runtime in installed_runtimes():
             check(ExportedNetwork(model, runtime), reference, size, runtime)
             print(f"In {runtime} it agrees with PyTorch on a sparse and a crowded scene", flush=True)

@@ -1,4 +1,4 @@
-"""Compares an export with the network that it was traced from, and with the truth."""
+"""Compares an export with its checkpoint's network, and with the truth."""
 
 import numpy as np
 from tqdm import tqdm
@@ -27,7 +27,8 @@ def check(exported: Network, reference: Network, size: Size, runtime: str) -> No
         # Rounding can tip one scene's choice of a query. A fault in the export shows in every scene.
         for seed in _SEEDS:
             tiles = make_scene(seed, *size, count=1 + int(density * size[0] * size[1])).image[None]
-            if (problem := difference(exported(tiles), reference(tiles))) is None:
+            expected = reference(tiles)  # First, so that a fault in the checkpoint is reported as that.
+            if (problem := difference(exported(tiles), expected)) is None:
                 break
         else:
             raise UserError(f"On a {kind} scene, {runtime} and PyTorch disagree, so nothing was written: {problem}.")

@@ -13,7 +13,7 @@ from ..data.preprocessing import Preprocessing, as_size
 from ..errors import UserError
 from ..files import PathLike, check_format_version, local_file
 from ..modeling.structures import Found
-from .network import BATCH_PIXELS
+from .network import BATCH_PIXELS, require_finite
 from .runtimes import open_session, require
 
 if TYPE_CHECKING:
@@ -49,9 +49,11 @@ class ExportedNetwork:
             self.query_budget = int(metadata["query_budget"])
         except (KeyError, TypeError, json.JSONDecodeError) as error:
             raise UserError(f"{source} lacks the metadata that `dome-detr export` writes: {error}.") from error
-        is_static = model.graph.input[0].type.tensor_type.shape.dim[0].HasField("dim_value")
+        _check_graph(model, source)
+        is_static = any(side.HasField("dim_value") for side in model.graph.input[0].type.tensor_type.shape.dim[:1])
         self.batch_pixels = 1 if is_static else BATCH_PIXELS["cpu"]
-        self._session = open_session(model.SerializeToString(), runtime)
+        self._source = source
+        self._session = open_session(model.SerializeToString(), runtime, source)
 
     @classmethod
     def read(cls, path: PathLike, runtime: str | None) -> "ExportedNetwork":
@@ -74,4 +76,18 @@ class ExportedNetwork:
             )
 
     def __call__(self, tiles: np.ndarray) -> Found:
-        return Found(*map(torch.from_numpy, self._session(tiles)))
+        return require_finite(Found(*map(torch.from_numpy, self._session(tiles))), self._source)
+
+
+def _check_graph(model: "ModelProto", source: object) -> None:
+    from onnx import TensorProto, numpy_helper
+
+    graph = model.graph
+    if [value.name for value in (*graph.input, *graph.output)] != ["images", *Found._fields]:
+        raise UserError(f"{source} lacks the input and the outputs that `dome-detr export` writes.")
+    for tensor in graph.initializer:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            raise UserError(f"{source} keeps its weights in another file. Save it as one file.")
+        # A runtime's ReLU may turn NaN into 0, so the outputs need not show it.
+        if tensor.data_type == TensorProto.FLOAT and np.isnan(numpy_helper.to_array(tensor)).any():
+            raise UserError(f"{source} is damaged: its tensor {tensor.name} holds NaN.")

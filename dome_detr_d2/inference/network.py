@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import UserError
 from ..modeling import DomeDETR
 from ..modeling.structures import Found
 
@@ -21,19 +22,29 @@ class Network(Protocol):
         """The detections, on the CPU, in RGB tiles (B, height, width, 3) in uint8."""
 
 
-class TorchNetwork:
-    """`model` must be in evaluation mode."""
+def require_finite(found: Found, source: object) -> Found:
+    """A NaN passes no threshold, so it would look like an image without objects."""
+    if not (found.scores.isfinite().all() and found.boxes[found.scores > 0].isfinite().all()):
+        raise UserError(
+            f"{source} gives NaN or infinity for an image: its weights are damaged, or its values overflow."
+        )
+    return found
 
-    def __init__(self, model: DomeDETR, dtype: torch.dtype = torch.float32) -> None:
+
+class TorchNetwork:
+    """`model` must be in evaluation mode. `source` is what messages call it."""
+
+    def __init__(self, model: DomeDETR, dtype: torch.dtype = torch.float32, source: object = "The model") -> None:
         self.model = model
         self.dtype = dtype
+        self.source = source
         self.batch_pixels = BATCH_PIXELS[model.device.type]
         self.query_budget = model.queries.budget
 
     def __call__(self, tiles: np.ndarray) -> Found:
         images = self.to_device(tiles)
         with torch.autocast(images.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return self.model.detect(images).cpu()
+            return require_finite(self.model.detect(images).cpu(), self.source)
 
     def to_device(self, tiles: np.ndarray) -> Tensor:
         images, device = torch.from_numpy(tiles), self.model.device

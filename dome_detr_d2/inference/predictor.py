@@ -134,7 +134,9 @@ class Predictor:
 def _in_pytorch(checkpoint: Checkpoint, device: torch.device, precision: str, compile: bool) -> TorchNetwork:
     if device.type == "cpu":
         keep_freed_memory()
-    network = TorchNetwork(fold(checkpoint.build_model()).to(device), choose_dtype(precision, device))
+    network = TorchNetwork(
+        fold(checkpoint.build_model()).to(device), choose_dtype(precision, device), checkpoint.source
+    )
     if compile:
         network.model.compile()
     return network

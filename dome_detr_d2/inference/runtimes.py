@@ -3,7 +3,8 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
@@ -61,6 +62,9 @@ def _onnxruntime(model: bytes) -> Session:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # Errors come as exceptions too.
+    if os.environ.get("OMP_WAIT_POLICY", "").upper() != "ACTIVE":  # See `stop_spinning`.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return lambda images: session.run(None, {"images": images})
 
@@ -72,8 +76,23 @@ def installed_runtimes() -> list[str]:
     return [name for name in RUNTIMES if find_spec(name)]
 
 
-def open_session(model: bytes, runtime: str | None) -> Session:
+def open_session(model: bytes, runtime: str | None, source: object) -> Session:
+    """`source` is what messages call the model."""
     runtime = runtime or next(iter(installed_runtimes()), "onnxruntime")
     if runtime not in RUNTIMES:
         raise UserError(f"The runtime is {runtime!r}; choose from {', '.join(RUNTIMES)}.")
-    return RUNTIMES[runtime](model)
+    with _reporting(f"{runtime} cannot load {source}"):
+        session = RUNTIMES[runtime](model)
+    return _reporting(f"{runtime} cannot run {source}")(session)
+
+
+@contextmanager
+def _reporting(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors have no narrower class in common.
+        # OpenVINO starts with the lines of its own source that the error passed through.
+        lines = [line for line in str(error).splitlines() if line and not line.startswith("Exception from")]
+        raise UserError(f"{failure}: {' '.join(lines)}") from error

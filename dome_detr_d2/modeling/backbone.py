@@ -110,9 +110,11 @@ def _load_file(body: nn.Module, path: str, name: str) -> None:
     state = body.state_dict()
     for key, expected in state.items():
         tensor = found.get(key.replace("_", "."), expected if key.endswith("num_batches_tracked") else None)
-        if getattr(tensor, "shape", None) != expected.shape:
+        if not isinstance(tensor, Tensor) or tensor.shape != expected.shape:
             raise UserError(
                 f"model.backbone.weights: {path} does not fit {name}: {key} is missing or differs in shape."
             )
+        if not tensor.isfinite().all():
+            raise UserError(f"model.backbone.weights: {path} is damaged: {key} holds NaN or infinity.")
         state[key] = tensor
     body.load_state_dict(state)

@@ -134,3 +134,10 @@ def test_weights_that_are_not_finite_are_refused_everywhere(checkpoint, scenes, 
     ):
         assert main(command) == 1
         assert "broken.pth is damaged" in capsys.readouterr().err
+
+
+def test_finite_weights_that_give_nan_are_refused(checkpoint, tmp_path):
+    next(tensor for key, tensor in checkpoint.weights.items() if key.endswith("running_var")).fill_(-1)
+    write_checkpoint(checkpoint, broken := tmp_path / "broken.pth")
+    with pytest.raises(UserError, match=r"broken\.pth gives NaN"):
+        Predictor(broken)(np.zeros((50, 50, 3), np.uint8))

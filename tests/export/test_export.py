@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from dome_detr_d2 import Predictor, UserError
+from dome_detr_d2.checkpoint import read_checkpoint, write_checkpoint
 from dome_detr_d2.cli import export as command
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.scenes import make_scene
@@ -141,6 +142,40 @@ def test_other_files_are_refused_by_name(tmp_path):
     for name, cause in [("cut", "damaged"), ("foreign", "lacks the metadata"), ("absent", "no file")]:
         with pytest.raises(UserError, match=cause):
             Predictor(tmp_path / f"{name}.onnx")
+
+
+def unknown_operator(graph):
+    graph.node[-1].op_type = "Unheard"
+
+
+def nan_weights(graph):
+    tensor = next(tensor for tensor in graph.initializer if len(tensor.dims) == 4)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(np.full(tensor.dims, np.nan, np.float32), tensor.name))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [(unknown_operator, "Unheard"), (nan_weights, "NaN"), (lambda graph: graph.output.pop(), "the outputs")],
+)
+def test_a_graph_that_cannot_run_gets_one_message(tmp_path, capfd, runtime, damage, cause):
+    damage((model := onnx.load(STORED)).graph)
+    onnx.save(model, path := tmp_path / "odd.onnx")
+    assert main(["predict", *map(str, [path, CHECKPOINTS / "scene.png", "--output", tmp_path, "--runtime", runtime])])
+    (message,) = capfd.readouterr().err.splitlines()
+    assert "odd.onnx" in message and cause in message
+
+
+def test_a_fault_in_folding_stops_the_export(dynamic, trained, tmp_path, monkeypatch, capsys):
+    """The file stands for one traced from a wrongly folded model: it is the checkpoint's, but for one bias."""
+    checkpoint = read_checkpoint(trained / "model_final.pth")
+    right = checkpoint.build_model()
+    checkpoint.weights["queries.box_head.layers.2.bias"] += 0.1
+    write_checkpoint(checkpoint, tmp_path / "other.pth")
+    monkeypatch.setattr(command, "fold", lambda _: right)
+    monkeypatch.setattr(command, "trace", lambda *_, **__: onnx.load(dynamic))
+    assert export(tmp_path / "other.pth", tmp_path / "model.onnx", "--size", *SIZE) == 1
+    assert "disagree" in capsys.readouterr().err
 
 
 def test_opening_an_export_starts_no_telemetry():
