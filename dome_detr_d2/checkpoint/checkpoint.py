@@ -29,6 +29,7 @@ class Checkpoint:
         weights: those to predict with, which is their moving average if training kept one.
         training: what resuming needs, if the file has it.
         scores: its evaluation, if it was kept for that.
+        image_sides: by a digest of each image that it or its forerunners met, whether that was trained on or held out.
         source: what messages call this checkpoint.
     """
 
@@ -38,6 +39,7 @@ class Checkpoint:
     preprocessing: Preprocessing
     training: dict[str, Any] | None = None
     scores: dict[str, float] | None = None
+    image_sides: dict[str, str] | None = None
     source: str = "The checkpoint"
 
     def build_model(self) -> DomeDETR:

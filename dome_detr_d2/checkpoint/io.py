@@ -27,6 +27,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "preprocessing": asdict(checkpoint.preprocessing),
         "training": checkpoint.training,
         "scores": checkpoint.scores,
+        "image_sides": checkpoint.image_sides,
     }
     with atomic_write(path) as file:
         torch.save(contents, file)
@@ -52,6 +53,7 @@ def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpo
             preprocessing=Preprocessing(**contents["preprocessing"]),
             training=contents.get("training"),
             scores=contents.get("scores"),
+            image_sides=contents.get("image_sides"),
             source=str(path),
         )
     except (KeyError, TypeError, AttributeError) as error:

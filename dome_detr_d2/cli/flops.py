@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from ..checkpoint import read_checkpoint
 from ..config import load_run_config
+from ..data.loaders import image_of
 from ..engine.building import build_trained, build_untrained
 from ..engine.flops import extreme_cost, measure
-from ..engine.preparation import register_datasets, require_eval_split
+from ..engine.runs import prepare_evaluation
 from ..errors import UserError
 from ..inference import Detector, TorchNetwork
 from ..runtime import choose_device
@@ -22,7 +23,8 @@ from ..runtime import choose_device
 def run(args: Namespace) -> None:
     cfg = load_run_config(args.config_file, args.overrides)
     if cfg.train.init_checkpoint:
-        model = build_trained(cfg, read_checkpoint(cfg.train.init_checkpoint))
+        read = partial(prepare_evaluation, cfg) if args.average else read_checkpoint
+        model = build_trained(cfg, read(cfg.train.init_checkpoint))
     elif args.average:
         raise UserError("--average needs trained weights: add train.init_checkpoint=FILE.")
     else:
@@ -37,11 +39,9 @@ def run(args: Namespace) -> None:
         for name in ("sparse", "dense")
     ]
     if args.average:
-        register_datasets(cfg)
-        require_eval_split(cfg)
         detector = Detector(TorchNetwork(model), preprocessing)
         batches = tqdm(instantiate(cfg.dataloader.test), unit="batch", disable=None)
-        costs = [astuple(measure(partial(detector, [item["image"]]))) for batch in batches for item in batch]
+        costs = [astuple(measure(partial(detector, [image_of(item)]))) for batch in batches for item in batch]
         rows.append((f"mean of {len(costs)} images of {cfg.dataset.eval}", *np.mean(costs, axis=0)))
 
     print(f"Parameters: {sum(parameter.numel() for parameter in model.parameters()):,}\n")

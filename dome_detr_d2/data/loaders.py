@@ -1,9 +1,11 @@
 """Data loaders. A training batch depends on the seed and the iteration alone, not on workers, ranks or restarts."""
 
+import logging
 import os
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -14,13 +16,18 @@ from detectron2.data import DatasetFromList
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
-from ..errors import UserError
+from ..errors import UnreadableImage, UserError
 from .bands import AS_IT_IS, Rendering
-from .images import open_image
+from .images import Pixels
 from .mapper import Step, TrainingMapper
+from .parts import open_record
 from .records import Record, objects_of
 
+logger = logging.getLogger(__name__)
+
 Batch = list[dict[str, Any]]
+
+_MOST_STAND_INS = 50  # If so many random images in a row cannot be read, the fault is not with single files.
 
 
 class TrainLoader:
@@ -29,6 +36,9 @@ class TrainLoader:
     Args:
         steps_per_image: this many batches in a row are made from the same images, which the mapper can then keep.
         most_empty: the largest share of an epoch for images without objects. If there are more, each epoch draws anew.
+
+    Attributes:
+        unreadable: why each image that another had to stand in for could not be read.
     """
 
     def __init__(
@@ -60,12 +70,17 @@ class TrainLoader:
         self.steps_per_image = max(steps_per_image, 1)
         self.batch_size = total_batch_size // ranks
         self._offset = comm.get_rank() * self.batch_size
+        self.unreadable: set[str] = set()
 
     def batches(self, *, start: int, stop: int, seed: int, pin_memory: bool = False) -> Generator[Batch, None, None]:
         """The batches of iterations `start` to `stop - 1`, in a run of `stop` iterations."""
-        return _in_workers(
-            partial(self._batch, max_iter=stop, seed=seed), range(start, stop), self.num_workers, pin_memory
-        )
+        make = partial(self._batch, max_iter=stop, seed=seed)
+        with closing(_in_workers(make, range(start, stop), self.num_workers, pin_memory)) as batches:
+            for batch in batches:
+                for error in {error for item in batch for error in item.pop("unreadable", ())} - self.unreadable:
+                    self.unreadable.add(error)
+                    logger.warning(f"Skipped in training. {error}")
+                yield batch
 
     def _batch(self, iteration: int, *, max_iter: int, seed: int) -> Batch:
         step = Step(iteration / max_iter, np.random.default_rng([seed, 0, iteration]).random(), self._draw_record)
@@ -73,8 +88,18 @@ class TrainLoader:
         for slot in range(self._offset, self._offset + self.batch_size):
             epoch, place = divmod(iteration // self.steps_per_image * self.total_batch_size + slot, self._epoch_length)
             np.random.seed([seed, iteration * self.total_batch_size + slot])  # Detectron2's augmentations draw from it.
-            batch.append(self.mapper(self.dataset[self._order(seed, epoch)[place]], step))
+            batch.append(self._sample(self.dataset[self._order(seed, epoch)[place]], step))
         return batch
+
+    def _sample(self, record: Record, step: Step) -> dict[str, Any]:
+        errors: list[str] = []
+        while len(errors) < _MOST_STAND_INS:
+            try:
+                return self.mapper(record, step) | {"unreadable": errors}
+            except UnreadableImage as error:
+                errors.append(str(error))
+                record = self._draw_record()
+        raise UserError(f"{len(errors)} images in a row could not be read, so training stops. {errors[-1]}")
 
     def _draw_order(self, seed: int, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([seed, 1, epoch])
@@ -88,7 +113,7 @@ class TrainLoader:
 
 
 class EvalLoader:
-    """This rank's share of the images, each exactly once, as `Pixels` under `image`."""
+    """This rank's share of the images, each exactly once, as `Pixels` under `image`, or the error that it gave."""
 
     def __init__(
         self, *, dataset: list[Record], batch_size: int, num_workers: int, rendering: Rendering = AS_IT_IS
@@ -96,7 +121,7 @@ class EvalLoader:
         if batch_size < 1:
             raise UserError("dataloader.test.batch_size must be at least 1.")
         share = [
-            {"image_id": record["image_id"], "file_name": record["file_name"]}
+            {key: record[key] for key in ("image_id", "file_name", "window", "hidden") if key in record}
             for record in dataset[comm.get_rank() :: comm.get_world_size()]
         ]
         self.groups = [share[i : i + batch_size] for i in range(0, len(share), batch_size)]
@@ -107,10 +132,20 @@ class EvalLoader:
         return len(self.groups)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _in_workers(self._open, self.groups, self.num_workers, pin_memory=False)
+        return _in_workers(lambda records: list(map(self._open, records)), self.groups, self.num_workers, False)
 
-    def _open(self, records: list[Record]) -> Batch:
-        return [record | {"image": open_image(record["file_name"], self.rendering)} for record in records]
+    def _open(self, record: Record) -> dict[str, Any]:
+        try:
+            return record | {"image": open_record(record, self.rendering)}
+        except UnreadableImage as error:
+            return record | {"image": error}
+
+
+def image_of(item: dict[str, Any]) -> Pixels:
+    """That of one of `EvalLoader`'s items."""
+    if isinstance(item["image"], UnreadableImage):
+        raise item["image"]
+    return item["image"]
 
 
 @dataclass

@@ -14,6 +14,7 @@ from .bands import AS_IT_IS, Rendering
 from .crops import ObjectCrop
 from .density import density_target, peak_target
 from .images import Pixels, open_image, whole
+from .parts import open_record
 from .records import Record, box_array, objects_of
 
 _SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
@@ -97,4 +98,4 @@ def read_sample(record: Record, rendering: Rendering = AS_IT_IS, image: "Pixels 
     boxes = box_array(objects)
     boxes[:, 2:] += boxes[:, :2]
     classes = np.array([item["category_id"] for item in objects], dtype=np.int64)
-    return Sample(open_image(record["file_name"], rendering) if image is None else image, boxes, classes).clipped()
+    return Sample(open_record(record, rendering, image), boxes, classes).clipped()

@@ -12,8 +12,9 @@ from detectron2.utils.logger import log_every_n_seconds
 from omegaconf import DictConfig
 
 from ..data.classes import Classes
+from ..data.loaders import Batch, image_of
 from ..data.pictures import write_picture
-from ..errors import UserError
+from ..errors import UnreadableImage, UserError
 from ..evaluation import TinyObjectEvaluator
 from ..inference import Detector, TorchNetwork
 from ..modeling import DomeDETR
@@ -24,9 +25,14 @@ logger = logging.getLogger(__name__)
 
 
 class SplitEvaluation:
-    """Reads the split when it is made, so that a fault in it shows before training and not hours into it."""
+    """Reads the split when it is made, so that a fault in it shows before training and not hours into it.
 
-    def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes) -> None:
+    Args:
+        skips_unreadable: whether an image that cannot be read is reported instead of being an error.
+    """
+
+    def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes, skips_unreadable: bool = False) -> None:
+        self.skips_unreadable = skips_unreadable
         self.model = model
         self.detector = Detector(TorchNetwork(model), instantiate(cfg.dataloader.preprocessing))
         self.pictures = cfg.train.get("pictures")
@@ -49,8 +55,7 @@ class SplitEvaluation:
         # Detectron2's `inference_on_dataset` fails on a rank that gets no images.
         self.evaluator.reset()
         for done, inputs in enumerate(self.loader, start=1):
-            outputs = self.detector([item["image"] for item in inputs])
-            self.evaluator.process(inputs, [self._relabel(output) for output in outputs])
+            self._process(inputs)
             log_every_n_seconds(logging.INFO, f"Evaluating: batch {done} of {len(self.loader)}", n=20, name=__name__)
         metrics = self.evaluator.evaluate().get("bbox", {})
         if is_last and self.pictures and comm.is_main_process() and isinstance(self.evaluator, TinyObjectEvaluator):
@@ -59,6 +64,19 @@ class SplitEvaluation:
                 write_picture(picture, folder / name)
             logger.info(f"Pictures of the evaluation: {folder}")
         return metrics
+
+    def _process(self, inputs: Batch) -> None:
+        try:
+            outputs = [self._relabel(output) for output in self.detector(map(image_of, inputs))]
+        except UnreadableImage as error:  # A raster is read as it is run, so this is the one place that sees them all.
+            if not self.skips_unreadable:
+                raise
+            if len(inputs) == 1:
+                logger.warning(f"Skipped in evaluation, so its objects count as missed. {error}")
+            for item in inputs if len(inputs) > 1 else []:
+                self._process([item])
+        else:
+            self.evaluator.process(inputs, outputs)
 
     def _relabel(self, output: dict[str, Any]) -> dict[str, Any]:
         """From the model's classes to the dataset's, which may be fewer or in another order."""

@@ -8,8 +8,9 @@ from types import FrameType
 
 from detectron2.engine import HookBase
 from detectron2.utils import comm
+from torch import Tensor
 
-from ..checkpoint import Checkpoint, write_checkpoint
+from ..checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from ..errors import Interrupted
 from .run_folder import RunFolder
 
@@ -21,7 +22,7 @@ def _is_due(steps_done: int, period: int, max_iter: int) -> bool:
 
 
 class Saver(HookBase):
-    """Saves at each of `periods` and at the end, and before it stops for SIGTERM or Ctrl-C.
+    """Saves at each of `periods` and at the end, and before it stops for SIGTERM, Ctrl-C or a fault in the data.
 
     Args:
         checkpoint: holds the moving average's own tensors, so it is always up to date.
@@ -39,14 +40,8 @@ class Saver(HookBase):
 
     def after_step(self) -> None:
         trainer = self.trainer
-        done = trainer.iter + 1
-        due = any(_is_due(done, period, trainer.max_iter) for period in self.periods)
-        if (due or trainer.stopping) and comm.is_main_process():
-            checkpoint = replace(self.checkpoint, training=trainer.state_dict())
-            path = self.folder.save(
-                checkpoint, trainer.iter, final=done == trainer.max_iter, max_to_keep=self.max_to_keep
-            )
-            logger.info(f"Saved {path}")
+        if trainer.stopping or any(_is_due(trainer.iter + 1, period, trainer.max_iter) for period in self.periods):
+            self._save(trainer.iter)
         if trainer.stopping:
             comm.synchronize()
             logger.warning("Stopped. To continue, repeat the command with --resume.")
@@ -55,6 +50,14 @@ class Saver(HookBase):
     def after_train(self) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if self.trainer.is_loading and self.trainer.iter > self.trainer.start_iter:
+            self._save(self.trainer.iter - 1)  # The loader failed, so this step has changed nothing.
+
+    def _save(self, iteration: int) -> None:
+        if comm.is_main_process():
+            checkpoint = replace(self.checkpoint, training=self.trainer.state_dict() | {"iteration": iteration})
+            final = iteration + 1 == self.trainer.max_iter
+            logger.info(f"Saved {self.folder.save(checkpoint, iteration, final=final, max_to_keep=self.max_to_keep)}")
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self.trainer.wants_to_stop = True
@@ -64,7 +67,11 @@ class Saver(HookBase):
 
 
 class Evaluation(HookBase):
-    """Evaluates every `period` steps and at the end. With `keep_best`, saves the weights with the highest AP."""
+    """Evaluates every `period` steps and at the end. With `keep_best`, saves the weights with the highest AP.
+
+    Args:
+        best_is_stale: whether the best weights so far were scored on other images or labels.
+    """
 
     def __init__(
         self,
@@ -73,21 +80,35 @@ class Evaluation(HookBase):
         period: int,
         evaluate: Callable[[bool], dict[str, float]],
         keep_best: bool,
+        best_is_stale: bool = False,
     ) -> None:
         self.folder = folder
         self.checkpoint = checkpoint
         self.period = period
         self.evaluate = evaluate
         self.keep_best = keep_best
+        self.best_is_stale = best_is_stale
         self.scores: dict[str, float] = {}
 
     def before_train(self) -> None:
+        if self.keep_best and self.best_is_stale and self.folder.best.exists():
+            self._score_best_again()
         self._best = self.folder.best_ap() if comm.is_main_process() else 0.0
         if self.trainer.start_iter > 0:  # The run may have ended between saving and evaluating.
             self._evaluate_if_due(self.trainer.start_iter)
 
     def after_step(self) -> None:
         self._evaluate_if_due(self.trainer.iter + 1)
+
+    def _score_best_again(self) -> None:
+        logger.info(f"The validation data has changed, so {self.folder.best} is scored again.")
+        best, live = read_checkpoint(self.folder.best), self.checkpoint.weights
+        own = {key: tensor.clone() for key, tensor in live.items()}
+        _copy_into(live, best.weights)
+        best.scores = self.evaluate(False)
+        _copy_into(live, own)
+        if comm.is_main_process():
+            write_checkpoint(best, self.folder.best)
 
     def _evaluate_if_due(self, steps_done: int) -> None:
         if not _is_due(steps_done, self.period, self.trainer.max_iter):
@@ -100,3 +121,8 @@ class Evaluation(HookBase):
             write_checkpoint(replace(self.checkpoint, scores=self.scores), self.folder.best)
             logger.info(f"Saved {self.folder.best}, with AP {self._best:.1f}")
         comm.synchronize()
+
+
+def _copy_into(live: dict[str, Tensor], weights: dict[str, Tensor]) -> None:
+    for key in live.keys() & weights.keys():  # Only one of them may have a denoiser.
+        live[key].copy_(weights[key])

@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from ..data.benchmarks import register_benchmarks
 from ..data.classes import Classes
+from ..data.folder import Dataset
 from ..data.registration import get_records, register_folder
 from ..errors import UserError, is_users_to_fix
 
@@ -35,18 +36,10 @@ def _is_not_user_error(record: logging.LogRecord) -> bool:
     return not (record.exc_info and is_users_to_fix(record.exc_info[1]))
 
 
-def register_datasets(cfg: DictConfig) -> None:
-    """Afterwards `dataset.eval` is None if there is nothing to evaluate on."""
+def register_datasets(cfg: DictConfig) -> Dataset | None:
+    """Returns the user's own dataset, if the config has one. `RunSplit` then holds out what it lacks."""
     register_benchmarks()
-    if "path" in cfg.dataset:
-        register_folder(cfg.dataset.path)
-        if cfg.dataset.eval == "custom_val" and "custom_val" not in DatasetCatalog:
-            cfg.dataset.eval = None
-
-
-def require_eval_split(cfg: DictConfig) -> None:
-    if cfg.dataset.eval is None:
-        raise UserError("The dataset has no validation split. To use all of its images, set dataset.eval=custom_all.")
+    return register_folder(cfg.dataset.path, cfg.dataset.get("images", "")) if "path" in cfg.dataset else None
 
 
 def classes_of(dataset: str) -> Classes:

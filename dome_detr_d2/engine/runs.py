@@ -21,6 +21,7 @@ from ..data.pictures import write_picture
 from ..data.registration import get_records
 from ..defaults import fill_defaults, is_set
 from ..errors import UserError
+from ..files import PathLike
 from ..modeling import DomeDETR
 from ..precision import choose_dtype
 from ..runtime import choose_device, keep_freed_memory
@@ -30,8 +31,10 @@ from .ema import MovingAverage
 from .evaluation import SplitEvaluation
 from .fitting import fit_rendering, fit_settings
 from .hooks import Evaluation, Saver
-from .preparation import classes_of, is_test_split, register_datasets, require_eval_split, resolve_length, start_logging
+from .preparation import classes_of, is_test_split, register_datasets, resolve_length, start_logging
+from .run_data import START_ANEW
 from .run_folder import RunFolder
+from .run_split import RunSplit
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -43,12 +46,23 @@ def evaluate(cfg: DictConfig) -> dict[str, float]:
     if path is None:
         raise UserError("Say what to evaluate: add train.init_checkpoint=FILE to the command.")
     device = _start(cfg, Path(cfg.train.output_dir) / "inference")
-    require_eval_split(cfg)
-    checkpoint = read_checkpoint(path, classes_of(cfg.dataset.eval))
+    checkpoint = prepare_evaluation(cfg, path)
     model = build_trained(cfg, checkpoint).to(device).eval()
     if cfg.train.get("compile"):
         model.compile()
     return SplitEvaluation(cfg, model, checkpoint.classes)(is_last=True)
+
+
+def prepare_evaluation(cfg: DictConfig, path: PathLike) -> Checkpoint:
+    """Reads a checkpoint, and registers the split to score it on."""
+    dataset = register_datasets(cfg)
+    checkpoint = read_checkpoint(
+        path, dataset.classes if dataset else cfg.dataset.eval and classes_of(cfg.dataset.eval)
+    )
+    RunSplit(cfg, dataset, checkpoint, "evaluate")
+    if cfg.dataset.eval is None:
+        raise UserError("The dataset has no validation split. To use all of its images, set dataset.eval=custom_all.")
+    return checkpoint
 
 
 def train(cfg: DictConfig, resume: bool = False) -> dict[str, float]:
@@ -65,9 +79,11 @@ def train(cfg: DictConfig, resume: bool = False) -> dict[str, float]:
 
 
 def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.device) -> dict[str, float]:
+    dataset = register_datasets(cfg)
     classes = classes_of(cfg.dataset.train)
-    records = get_records(cfg.dataset.train)
     start, state = _starting_point(cfg, folder, classes, resume)
+    split = RunSplit(cfg, dataset, start, "resume" if state else "train").record()
+    records = get_records(cfg.dataset.train)
     fit_rendering(cfg, records, start, resumes=state is not None)
     scored = get_records(cfg.dataset.eval) if cfg.dataset.eval else []
     fit_settings(cfg, records, start, resumes=state is not None, scored=scored)
@@ -95,8 +111,9 @@ def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.devic
         architecture=describe(cfg.model),
         classes=classes,
         preprocessing=instantiate(cfg.dataloader.preprocessing),
+        image_sides=split.image_sides,
     )
-    evaluation = _evaluation_hook(cfg, folder, checkpoint, average.model)
+    evaluation = _evaluation_hook(cfg, folder, checkpoint, average.model, split.scores_are_stale)
     fill_defaults(cfg, {})  # So that the saved config holds plain values.
     if comm.is_main_process():
         LazyConfig.save(cfg, str(folder.path / "config.yaml"))
@@ -127,6 +144,8 @@ def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.devic
                 hooks.LRScheduler(scheduler=instantiate(cfg.lr_multiplier)),
                 Saver(folder, checkpoint, periods, cfg.train.checkpointer.max_to_keep),
                 evaluation,
+                # After the evaluation's own start, so that a run that is killed there still finds its scores stale.
+                hooks.CallbackHook(before_train=lambda _: split.write(folder.path)),
                 _writer_hook(cfg),
             ]
         )
@@ -135,6 +154,8 @@ def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.devic
             f"Training {size:.1f} M parameters for {cfg.train.max_iter} steps on {comm.get_world_size()} x {device}"
         )
         trainer.train(first_iter, cfg.train.max_iter)
+    if skipped := sorted(set().union(*comm.all_gather(loader.unreadable))):
+        logger.warning("\n".join([f"{len(skipped)} images could not be read, and others stood in for them:", *skipped]))
     if cfg.train.get("pictures") and comm.is_main_process():
         write_picture(draw_curves(folder.path / "metrics.json"), folder.path / "curves.png")
     return evaluation.scores if evaluation else {}
@@ -149,7 +170,6 @@ def _start(cfg: DictConfig, log_dir: Path) -> torch.device:
             raise UserError("With several processes each takes its own GPU. Choose them with CUDA_VISIBLE_DEVICES.")
         torch.cuda.set_device(device)
     start_logging(log_dir)
-    register_datasets(cfg)
     return device
 
 
@@ -164,7 +184,11 @@ def _starting_point(
     if last.training is None:
         raise UserError(f"{path} holds weights only. Start a new run from it with train.init_checkpoint.")
     if last.classes.names != classes.names:
-        raise UserError(f"{path} was trained on {list(last.classes.names)}, not on {list(classes.names)}.")
+        raise UserError(
+            f"{path} was trained on the classes {list(last.classes.names)}, not on {list(classes.names)}. {START_ANEW}"
+        )
+    if last.classes.ids != classes.ids:
+        logger.warning(f"The classes' ids were {list(last.classes.ids)}. From now on they are {list(classes.ids)}.")
     return last, last.training
 
 
@@ -187,15 +211,16 @@ def _for_training(model: DomeDETR, device: torch.device, freeze_batch_norm: bool
     return model
 
 
-def _evaluation_hook(cfg: DictConfig, folder: RunFolder, checkpoint: Checkpoint, model: DomeDETR) -> Evaluation | None:
+def _evaluation_hook(
+    cfg: DictConfig, folder: RunFolder, checkpoint: Checkpoint, model: DomeDETR, best_is_stale: bool
+) -> Evaluation | None:
     if cfg.dataset.eval is None:
         return None
     keep_best = not is_test_split(cfg.dataset.eval)
     if not keep_best:
         logger.info(f"{cfg.dataset.eval} is a test split, so no best checkpoint is chosen on it.")
-    return Evaluation(
-        folder, checkpoint, cfg.train.eval_period, SplitEvaluation(cfg, model, checkpoint.classes), keep_best
-    )
+    evaluate = SplitEvaluation(cfg, model, checkpoint.classes, skips_unreadable=True)
+    return Evaluation(folder, checkpoint, cfg.train.eval_period, evaluate, keep_best, best_is_stale)
 
 
 def _writer_hook(cfg: DictConfig) -> hooks.PeriodicWriter | None:

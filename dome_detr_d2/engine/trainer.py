@@ -29,6 +29,7 @@ class Trainer(TrainerBase):
 
     Attributes:
         wants_to_stop: set this on any rank, and after the next step `stopping` is true on all of them.
+        is_loading: whether it is waiting for a batch, and so between two steps.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Trainer(TrainerBase):
         self.clip_norm = clip_norm
         self.max_skipped_steps = max_skipped_steps
         self.seed = seed
-        self.wants_to_stop = self.stopping = False
+        self.wants_to_stop = self.stopping = self.is_loading = False
 
         device = model.device
         device_ids = [device] if device.type == "cuda" else None
@@ -67,7 +68,9 @@ class Trainer(TrainerBase):
 
     def run_step(self) -> None:
         start = time.perf_counter()
+        self.is_loading = True
         batch = next(self.batches)
+        self.is_loading = False
         self.storage.put_scalar("data_time", time.perf_counter() - start)
 
         # Denoising draws from this generator, and a resumed run must draw the same.
