@@ -17,7 +17,6 @@ from dome_detr_d2.data.history import TRAIN, VAL, History, identified
 from dome_detr_d2.data.holdout import divide
 from dome_detr_d2.data.images import read_image
 from dome_detr_d2.data.records import Record
-from dome_detr_d2.data.registration import records_by_role
 
 _TRIALS = 10
 
@@ -50,10 +49,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("dataset", type=Path, metavar="DIR")
     dataset = read_folder(parser.parse_args().dataset.absolute())
-    records = identified(records_by_role(dataset)["train"], dataset.root)
+    records = identified(dataset.by_role()["train"], dataset.root)
     renamed = [record | {"name": f"{record['digest']}.jpg"} for record in records]
     correlations = _correlations(records)
-    rows = [{"names": x} | _row(own, dataset.classes, correlations) for x, own in [("own", records), ("random", renamed)]]
+    rows = [
+        {"names": x} | _row(own, dataset.classes, correlations) for x, own in [("own", records), ("random", renamed)]
+    ]
     print(tabulate(rows, headers="keys", floatfmt=".2f"))
 
 

@@ -69,6 +69,12 @@ def write_geotiff(path, pixels, crs="EPSG:32633", transform=(0.3, 0, 5e5, 0, -0.
         file.write(pixels.transpose(2, 0, 1))
 
 
+def damage(path):
+    """Its header and its ending stay sound."""
+    data = path.read_bytes()
+    path.write_bytes(data[:200] + bytes(len(data) - 220) + data[-20:])
+
+
 def write_coco(path, image_folder, names=("a.png",), categories=None, **changes):
     """An annotation file with one box of each category on each 40 x 30 image, and the images."""
     categories = categories or {1: "car"}

@@ -12,17 +12,20 @@ from tabulate import tabulate
 from ..data.folder import Dataset, read_folder
 from ..data.pictures import check_replaceable, write_picture
 from ..data.records import Problems, Split
+from ..data.review import review
 from ..errors import UserError
 from ..files import write_json
 from .reports import check_report_path
 
-_REPORT_KEYS = ("format", "category_ids", "splits")  # Reports of the first release have no "problems".
+_REPORT_KEYS = ("format", "category_ids", "splits")  # Those of the first release have no others.
 
 
 def run(args: Namespace) -> None:
     if args.json:
-        check_report_path(args.json, _REPORT_KEYS, (*_REPORT_KEYS, "problems"))
+        check_report_path(args.json, _REPORT_KEYS, (*_REPORT_KEYS, "problems", "validation"))
     dataset = read_folder(args.dataset, args.images)
+    division = review(dataset)
+    held_out = division.lines() if division else []
     splits = {name: _describe(split) for name, split in dataset.splits.items()}
 
     rows = [["images", *(split["images"] for split in splits.values())]]
@@ -32,11 +35,13 @@ def run(args: Namespace) -> None:
     print(tabulate(rows, [f"{dataset.format} labels", *splits]), end="\n\n")
     problems = [f"{name}: {line}" for name, split in dataset.splits.items() for line in split.problems.lines()]
     print("\n".join([*dataset.problems.lines(), *problems]) or "No problems.")
+    if held_out:
+        print("", *held_out, sep="\n")
 
     if args.json:
         ids = dict(zip(dataset.classes.names, dataset.classes.ids, strict=True))
         report = {"format": dataset.format, "category_ids": ids, "splits": splits}
-        write_json(report | {"problems": _listed(dataset.problems)}, args.json)
+        write_json(report | {"problems": _listed(dataset.problems), "validation": held_out}, args.json)
     if args.output:
         for name, picture in _pictures(dataset):
             check_replaceable(args.output / name)

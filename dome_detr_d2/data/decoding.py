@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..errors import UserError
-from ..files import PathLike, local_file
+from ..errors import UnreadableImage
+from ..files import PathLike
 from .bands import Rendering, hide, measure_levels, to_8_bits
-from .headers import GEO_EXTRA, orientation_of, without_pillows_limit
+from .headers import GEO_EXTRA, local_image, orientation_of, without_pillows_limit
 from .orientation import upright
 from .sampling import is_mask, patchwork, scene_values
 
@@ -77,10 +77,10 @@ def _with_pillow(image: Image.Image) -> np.ndarray:
 
 
 def _with_opencv(image: Image.Image, path: PathLike) -> np.ndarray:
-    encoded = np.fromfile(local_file(path, "Image"), np.uint8)
+    encoded = np.fromfile(local_image(path), np.uint8)
     found, pages = cv2.imdecodemulti(encoded, cv2.IMREAD_UNCHANGED, range=(image.tell(), image.tell() + 1))
     if not found:
-        raise UserError(f"Cannot read the image {path}: it is damaged, or it {GEO_EXTRA}.")
+        raise UnreadableImage(f"Cannot read the image {path}: it is damaged, or it {GEO_EXTRA}.")
     values = np.atleast_3d(pages[0])
     if values.shape[2] >= 3:
         values = values[..., [2, 1, 0, 3][: values.shape[2]]]

@@ -9,7 +9,7 @@ from ..errors import UserError
 from .classes import CategoryId, Classes, id_order, plain_name
 from .discovery.finding import find_labels
 from .discovery.inventory import Inventory, normal
-from .records import Problems, Split
+from .records import Problems, Record, Split
 from .splits import SPLITS, split_of
 
 LAYOUT = """\
@@ -30,6 +30,11 @@ class Dataset:
     @property
     def classes(self) -> Classes:
         return next(iter(self.splits.values())).classes
+
+    def by_role(self) -> dict[str, list[Record]]:
+        """The records under train, val and test. A lone split, whatever its name, is for training."""
+        lone = len(self.splits) == 1
+        return {"train" if lone else split_of(name) or name: split.records for name, split in self.splits.items()}
 
 
 def read_folder(path: Path, images: Path | None = None) -> Dataset:

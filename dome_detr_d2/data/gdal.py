@@ -17,7 +17,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import MemoryFile
 
-from ..errors import UserError
+from ..errors import UnreadableImage, UserError
 from ..files import read_text
 from .headers import GDAL_DRIVERS, read_format, read_page
 
@@ -33,9 +33,9 @@ def gdal_session(path: Path, siblings: bool = False) -> Iterator[None]:
         with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="NO" if siblings else "EMPTY_DIR"):
             yield
     except (RasterioError, CPLE_BaseError) as error:
-        raise UserError(f"Cannot read the image {path}: {error.__cause__ or error}") from error
+        raise UnreadableImage(f"Cannot read the image {path}: {error.__cause__ or error}") from error
     except UnicodeError as error:
-        raise UserError(f"Cannot read the image {path}: GDAL takes only names in UTF-8.") from error
+        raise UnreadableImage(f"Cannot read the image {path}: GDAL takes only names in UTF-8.") from error
 
 
 def open_dataset(path: Path) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from ..files import PathLike, local_file, read_text
-from .headers import GDAL_DRIVERS, GEO_EXTRA, read_format
+from ..files import PathLike, read_text
+from .headers import GDAL_DRIVERS, GEO_EXTRA, local_image, read_format
 from .images import read_layout
 from .orientation import to_stored
 from .sidecars import find_sidecar, find_world_file, read_world_file
@@ -70,7 +70,7 @@ def require_georeference(path: PathLike) -> Georeference:
         raise NotGeoreferenced(f"that {GEO_EXTRA}.")
     from rasterio import Affine
 
-    image = Path(local_file(path, "Image"))
+    image = local_image(path)
     placements, systems = _read_with_gdal(image)
     if not placements:
         if not (world := find_world_file(image)):

@@ -10,7 +10,7 @@ from typing import IO
 
 from PIL import ExifTags, Image
 
-from ..errors import UserError
+from ..errors import UnreadableImage, UserError
 from ..files import PathLike, local_file
 from .orientation import choose_orientation
 from .tiff import Page, main_page
@@ -27,6 +27,13 @@ _STARTS = {
 }
 _PNG_METADATA = (b"eXIf", b"iTXtXML:com.adobe.xmp", b"tEXtRaw profile type exif", b"zTXtRaw profile type exif")
 _pillows_limit = threading.RLock()
+
+
+def local_image(path: PathLike) -> Path:
+    try:
+        return Path(local_file(path, "Image"))
+    except UserError as error:
+        raise UnreadableImage(str(error)) from error
 
 
 def read_format(path: Path) -> str | None:
@@ -47,7 +54,7 @@ def read_page(path: Path) -> Page | None:
 @contextmanager
 def open_header(path: PathLike) -> Iterator[Image.Image]:
     """The file in Pillow, at the page that holds its image, and with its orientation in its EXIF data."""
-    local = Path(local_file(path, "Image"))
+    local = local_image(path)
     page = read_page(local)
     # Given a name instead of a file, Pillow maps some TIFFs into memory and loses their rotation.
     with _opened(local) as file:
@@ -115,14 +122,16 @@ def without_pillows_limit(needed: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
-    """Whatever goes wrong in reading it becomes a `UserError`."""
+    """Whatever goes wrong in reading it becomes an `UnreadableImage`."""
     try:
         with path.open("rb") as file:
             yield file
     except Image.UnidentifiedImageError as error:
         hint = f" A multi-band TIFF {GEO_EXTRA}." if path.suffix.lower() in (".tif", ".tiff") else ""
-        raise UserError(f"Cannot read the image {path}: it is damaged, or in a format we do not read.{hint}") from error
+        raise UnreadableImage(
+            f"Cannot read the image {path}: it is damaged, or in a format we do not read.{hint}"
+        ) from error
     except UserError:
         raise
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, OverflowError, struct.error) as error:
-        raise UserError(f"Cannot read the image {path}: {error}") from error
+        raise UnreadableImage(f"Cannot read the image {path}: {error}") from error

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from ..errors import UserError
-from ..files import local_file
 from ..threads import map_ahead
+from .headers import local_image
 from .records import Record
 
 TRAIN, VAL, NEITHER = "train", "val", "neither"
@@ -49,11 +49,11 @@ class History:
         return sides | {key: side for key, side in self.by_digest.items() if side == TRAIN}
 
 
-def identified(records: Sequence[Record], *roots: Path) -> list[Record]:
-    """Copies that have a `digest` of their file, and a `name`: its path within the first of `roots` that holds it."""
+def identified(records: Sequence[Record], root: Path | None = None) -> list[Record]:
+    """Copies that have a `digest` of their file, and a `name`: its path, within `root` if that holds it."""
     digests = map_ahead(_file_digest, [record["file_name"] for record in records], 8)
     return [
-        record | {"name": _name(PurePath(record["file_name"]), roots), "digest": own}
+        record | {"name": _name(PurePath(record["file_name"]), root), "digest": own}
         for record, own in zip(records, digests, strict=True)
     ]
 
@@ -62,14 +62,14 @@ def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
-def _name(file: PurePath, roots: Sequence[Path]) -> str:
-    return next((file.relative_to(root) for root in roots if file.is_relative_to(root)), file).as_posix()
+def _name(file: PurePath, root: Path | None) -> str:
+    return (file.relative_to(root) if root and file.is_relative_to(root) else file).as_posix()
 
 
 def _file_digest(file: str) -> str:
     """Of a large file's size and of pieces from all over it: reading whole datasets would delay every start."""
     try:
-        with Path(local_file(file, "Image")).open("rb") as opened:
+        with local_image(file).open("rb") as opened:
             size = opened.seek(0, os.SEEK_END)
             starts = range(0, size, max(size // _PIECES, _PIECE_BYTES))
             return digest(b"".join([str(size).encode(), *(os.pread(opened.fileno(), _PIECE_BYTES, x) for x in starts)]))

@@ -10,10 +10,10 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ..errors import UserError
-from ..files import PathLike, local_file
+from ..files import PathLike
 from .bands import AS_IT_IS, Rendering
 from .decoding import decode, is_deep, is_deep_colour
-from .headers import GDAL_DRIVERS, check_size, open_header, orientation_of, read_format, read_page
+from .headers import GDAL_DRIVERS, check_size, local_image, open_header, orientation_of, read_format, read_page
 from .orientation import upright, upright_size
 from .sidecars import find_sidecar, find_world_file
 from .tiff import Page
@@ -78,7 +78,7 @@ def read_size(path: PathLike) -> tuple[int, int]:
 
 def read_layout(path: PathLike) -> tuple[tuple[int, int], int]:
     """That size, and the EXIF orientation by which the stored pixels are turned."""
-    local = Path(local_file(path, "Image"))
+    local = local_image(path)
     page = read_page(local)
     if raster := _as_raster(local, AS_IT_IS):
         # A GIS shows a georeferenced TIFF as it is stored.
@@ -100,7 +100,7 @@ def check_whole(path: Path) -> None:
 
 def _as_raster(path: PathLike, rendering: Rendering) -> "Raster | None":
     """If it is a JPEG 2000 file, or a TIFF that is georeferenced or of which Pillow would lose something."""
-    local = Path(local_file(path, "Image"))
+    local = local_image(path)
     if read_format(local) not in GDAL_DRIVERS or not find_spec("rasterio"):
         return None
     if (page := read_page(local)) and not _is_placed(local, page):

@@ -10,7 +10,6 @@ from ..errors import UserError
 from .classes import Classes
 from .folder import Dataset, read_folder
 from .records import Record, Split
-from .splits import split_of
 
 logger = logging.getLogger(__name__)
 
@@ -46,18 +45,14 @@ def register_folder(path: str, images: str = "") -> Dataset:
         report(name, split)
     logger.info(f"Classes, from {dataset.format} labels: {', '.join(dataset.classes.names)}")
 
-    records = records_by_role(dataset)
+    records = dataset.by_role()
+    if len(records) == 1:
+        records["all"] = records["train"]
     for name in ("train", "val", "test", "all"):
         unregister(f"custom_{name}")
         if name in records:
             register(f"custom_{name}", records[name].copy, dataset.classes)
     return dataset
-
-
-def records_by_role(dataset: Dataset) -> dict[str | None, list[Record]]:
-    """Under train, val and test. A lone split, whatever its name, is both train and all."""
-    records = {split_of(name): split.records for name, split in dataset.splits.items()}
-    return dict.fromkeys(("all", "train"), *records.values()) if len(records) == 1 else records
 
 
 def report(name: str, split: Split) -> None:

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from .records import Record, box_array, objects_of
+from .records import Problems, Record, box_array, objects_of
+
+FITTING_SHARE = 0.9  # Of the objects, which a crop should have room for.
+LARGEST_FITTED_CROP = 256
 
 _MOST_IMAGES, _MOST_PLACES = 2000, 200
 
@@ -21,6 +25,19 @@ def object_sides(records: Sequence[Record]) -> np.ndarray:
     """The (width, height) of many of the objects."""
     sides = np.concatenate([np.zeros((0, 4)), *_sampled_boxes(records)])[:, 2:]
     return sides[sides.min(1) > 0]
+
+
+def oversized_objects(records: Sequence[Record], crop_size: int) -> Problems:
+    """Those that a crop has no room for, unless they are few."""
+    reason = (
+        f"objects larger than a crop of {crop_size} px, learnt only in parts unless you shrink the images or set a "
+        "larger dataset.crop_size"
+    )
+    problems, total = Problems(), 0
+    for record in records:
+        total += len(longer := box_array(objects_of(record))[:, 2:].max(1))
+        problems.note(reason, Path(record["file_name"]).name, int((longer > crop_size).sum()))
+    return problems if problems.counts.total() > (1 - FITTING_SHARE) * total else Problems()
 
 
 def crowd_size(records: Sequence[Record], side: int) -> int:

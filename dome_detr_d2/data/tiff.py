@@ -8,7 +8,7 @@ from typing import IO
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
-from ..errors import UserError
+from ..errors import UnreadableImage, UserError
 from .orientation import choose_orientation
 
 _REDUCED, _MASK = 1, 4  # Bits of NewSubfileType.
@@ -52,7 +52,7 @@ def main_page(file: IO[bytes], name: object) -> Page:
     """The largest page. A file that holds more than one image is refused."""
     pages = [page for page in _pages(file) if page.pixels and not page.is_marked(_MASK)]
     if not pages:
-        raise UserError(f"Cannot read the image {name}: it is damaged.")
+        raise UnreadableImage(f"Cannot read the image {name}: it is damaged.")
     main = max(pages, key=lambda page: page.pixels)
     if (count := sum(not page.is_smaller_copy_of(main) for page in pages)) > 1:
         raise UserError(f"{name} holds {count} images as pages. Save each as a file, or all as the bands of one page.")

@@ -7,6 +7,7 @@ or on the command line, replaces the reference and prevails.
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from detectron2.config import instantiate
@@ -16,8 +17,16 @@ from ..checkpoint import Checkpoint
 from ..data.bands import measure_levels, to_8_bits
 from ..data.images import sample_deep_values
 from ..data.records import Record
-from ..data.statistics import crowd_size, object_sides, spread_over
+from ..data.statistics import (
+    FITTING_SHARE,
+    LARGEST_FITTED_CROP,
+    crowd_size,
+    object_sides,
+    oversized_objects,
+    spread_over,
+)
 from ..defaults import is_set
+from ..errors import UnreadableImage
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +45,7 @@ _KEYS = {  # The setting that refers to each fitted value.
 _IMAGES_TO_SAMPLE = 50
 _LEAST_CONTRAST = 0.1  # That a checkpoint's levels must give, as a share of what the data's own would.
 _QUERIES_PER_OBJECT, _MOST_QUERIES = 2, 3000  # The decoder's attention grows with the square of its queries.
-_CROPS, _USUAL_CROP = (128, 256), 160
-_FITTING_SHARE = 0.9  # Of the objects, in a crop.
+_CROPS, _USUAL_CROP = (128, LARGEST_FITTED_CROP), 160
 _ANCHORS = (4, 32)
 _ANCHOR_TOLERANCE = 1.5  # Fine-tuning keeps anchors that are within this factor of the data's own.
 _USUAL_SCORED_PIXELS = 1e8  # A larger split is evaluated less often, so that the time goes to training.
@@ -63,7 +71,10 @@ def fit_rendering(
     if given or (resumes and settings.levels is not None):
         return
     rendering = instantiate(settings)
-    samples = [sample_deep_values(record["file_name"], rendering) for record in spread_over(records, _IMAGES_TO_SAMPLE)]
+    samples = []
+    for record in spread_over(records, _IMAGES_TO_SAMPLE):
+        with suppress(UnreadableImage):  # Training names such an image when it meets it.
+            samples.append(sample_deep_values(record["file_name"], rendering))
     if not (deep := [sample.reshape(-1, 3)[:: len(samples)] for sample in samples if sample is not None]):
         return
     low, high = measured = measure_levels(deep)
@@ -100,11 +111,8 @@ def fit_settings(
         adopt_settings(cfg, start)
     if "crop_size" in fitted and len(sides) and not resumes:
         _fit_sizes(fitted, sides, fine_tunes=start is not None)
-    if (too_large := (sides.max(1) > cfg.dataset.crop_size).sum() / max(len(sides), 1)) > 1 - _FITTING_SHARE:
-        logger.warning(
-            f"{too_large:.0%} of the objects are larger than a crop of {cfg.dataset.crop_size} px, and are learnt only "
-            "in parts. Shrink the images, or set a larger dataset.crop_size."
-        )
+    for line in oversized_objects(records, cfg.dataset.crop_size).lines():
+        logger.warning(line)
     if not resumes:
         wanted = 10 * math.ceil(_QUERIES_PER_OBJECT * crowd_size(records, cfg.dataset.crop_size) / 10)
         most = max(min(wanted, _MOST_QUERIES), usual.max_queries)
@@ -143,7 +151,7 @@ def _fit_sizes(fitted: DictConfig, sides: np.ndarray, fine_tunes: bool) -> None:
 
     In fine-tuning `fitted` holds the checkpoint's crop and anchor, and each stays if it suits the new objects.
     """
-    large = np.quantile(sides.max(1), _FITTING_SHARE)
+    large = np.quantile(sides.max(1), FITTING_SHARE)
     # Beyond the usual crop, more steps teach more than more room around the objects does.
     wanted = max(min(2 * large, _USUAL_CROP), 1.2 * large)
     crop = int(np.clip(32 * np.ceil(wanted / 32), *_CROPS))

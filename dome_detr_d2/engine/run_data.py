@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2  # A folder of version 1 has neither file: see `unrecorded_split`.
 _SPLITS, _DIGESTS = "splits.json", "digests.json"
+_RECLASSED = "images whose boxes have other classes"
 START_ANEW = "Undo that, or fine-tune in a new train.output_dir with train.init_checkpoint."
 
 
@@ -119,9 +120,6 @@ class RunData:
             renamed = None if is_unchanged or not by_digest[own.image] else by_digest[own.image].pop()
             matched[name] = renamed or (name if name in self.sides else None)
         return matched
-
-
-_RECLASSED = "images whose boxes have other classes"
 
 
 def refuse_trained_images(names: Sequence[str], folder: Path) -> None:

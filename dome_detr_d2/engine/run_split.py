@@ -88,8 +88,7 @@ class RunSplit:
 
     def _identified(self, name: str | None) -> list[Record]:
         if name and name not in self._records:
-            roots = [self.dataset.root] if self.dataset else []
-            self._records[name] = identified(get_records(name), *roots)
+            self._records[name] = identified(get_records(name), self.dataset.root if self.dataset else None)
         return self._records[name] if name else []
 
     def _register(self, division: Division, dataset: Dataset) -> None:

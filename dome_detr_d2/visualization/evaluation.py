@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..data.bands import Rendering
-from ..data.images import open_image
+from ..data.parts import open_record
 from ..data.records import Record
+from ..errors import UnreadableImage
 from ..evaluation.diagnosis import THRESHOLD, Diagnosis, diagnose
 from ..evaluation.evaluator import TinyObjectEvaluator
 from ..evaluation.protocols import Protocol
@@ -40,7 +41,10 @@ def worst_images(diagnosis: Diagnosis, records: Sequence[Record], rendering: Ren
     errors = np.bincount(np.concatenate([diagnosis.false.images, diagnosis.missed.images]), minlength=len(records))
     kinds = [("true", _GREEN, diagnosis.hits), ("missed", _BLUE, diagnosis.missed), ("false", _RED, diagnosis.false)]
     for image in np.argsort(-errors, kind="stable")[:_WORST_IMAGES]:
-        picture, scale = backdrop(open_image(records[image]["file_name"], rendering), at_least=1000)
+        try:
+            picture, scale = backdrop(open_record(records[image], rendering), at_least=1000)
+        except UnreadableImage:  # The evaluation has named it.
+            continue
         entries: list = []
         for name, colour, table in kinds:
             boxes = table.boxes[table.images == image]

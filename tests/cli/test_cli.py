@@ -74,7 +74,7 @@ def test_the_demo_runs_to_its_pictures(tmp_path, capsys):
 def test_a_mistake_gives_one_line_and_no_traceback(tmp_path):
     command = [sys.executable, ROOT / "train_net.py", "--config-file", "custom/dome_n", "dataset.path=nowhere"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (1, f"error: There is no dataset folder {tmp_path}/nowhere.\n")
+    assert (result.returncode, result.stderr) == (1, f"error: There is no dataset folder or file {tmp_path}/nowhere.\n")
 
 
 def test_help_does_not_import_torch():

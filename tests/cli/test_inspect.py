@@ -1,9 +1,11 @@
+import shutil
+
 import pytest
 from PIL import Image
 
 from dome_detr_d2.cli import main
 
-from ..helpers import read_json, write_coco
+from ..helpers import damage, read_json, train_arguments, write_coco
 
 
 def test_inspect_counts_the_splits_on_disk_and_draws_them(tmp_path, capsys):
@@ -58,3 +60,36 @@ def test_a_report_replaces_only_an_earlier_one(tmp_path, capsys, command, name):
     assert name in capsys.readouterr().err
     assert (tmp_path / name).read_bytes() == before
     assert [main([*arguments, f"--json={tmp_path / 'report.json'}"]) for _ in range(2)] == [0, 0]
+
+
+def problems_of(folder, tmp_path):
+    assert main(["inspect", str(folder), f"--json={tmp_path / 'report.json'}"]) == 0
+    return {problem["reason"]: problem["first"] for problem in read_json(tmp_path / "report.json")["problems"]}
+
+
+def test_inspect_finds_copies_and_damage_that_only_pixels_show(scenes, tmp_path):
+    assert problems_of(scenes, tmp_path) == {}
+    shutil.copytree(scenes, data := tmp_path / "data")
+    shutil.copy(data / "train/00002.png", data / "val/00104.png")
+    Image.open(data / "train/00005.png").point(lambda value: 0.9 * value).save(data / "val/00110.png")
+    damage(data / "train/00007.png")
+    (data / "more").symlink_to(tmp_path / "gone")
+    (link, damaged, copied, alike) = problems_of(data, tmp_path).items()
+    assert "cannot be followed" in link[0] and "more" in link[1]
+    assert "damaged" in damaged[0] and "00007.png" in damaged[1]
+    assert "also in the train split" in copied[0] and copied[1] == "val/00104.png and train/00002.png"
+    assert "look like" in alike[0] and alike[1] == "val/00110.png and train/00005.png"
+
+
+def test_inspect_says_all_that_training_warns_of(tmp_path, capsys):
+    boxes = [{"image_id": 0, "category_id": 1, "bbox": [5, 5, 300, 280]}] * 2
+    write_coco(
+        tmp_path / "data/all.json", tmp_path / "data", images=[{"id": 0, "file_name": "a.png"}], annotations=boxes
+    )
+    Image.new("RGB", (400, 400)).save(tmp_path / "data/a.png")
+    assert main(["inspect", str(tmp_path / "data")]) == 0
+    printed = capsys.readouterr().out
+    assert main(train_arguments(tmp_path / "data", tmp_path / "run", "train.max_iter=1", "dataset.crop_size=256")) == 0
+    warned = [line.split("WARNING: ")[1] for line in (tmp_path / "run/log.txt").open() if "WARNING" in line]
+    assert len(warned) == 3  # The repeated box, its size, and the lack of validation.
+    assert all(line in printed for line in warned)

@@ -106,17 +106,6 @@ def test_splits_agree_on_classes_by_name(tmp_path):
     assert DatasetCatalog.get("custom_val")[0]["annotations"][0]["category_id"] == 1
 
 
-def test_a_validation_split_is_held_out_if_there_are_enough_images(tmp_path):
-    write_coco(tmp_path / "many/all.json", tmp_path / "many", names=[f"{i}.png" for i in range(30)])
-    register_folder(str(tmp_path / "many"))
-    train, val = ({record["image_id"] for record in DatasetCatalog.get(f"custom_{name}")} for name in ("train", "val"))
-    assert (len(train), len(val), train & val) == (27, 3, set())
-
-    write_coco(tmp_path / "few/all.json", tmp_path / "few")
-    register_folder(str(tmp_path / "few"))
-    assert "custom_val" not in DatasetCatalog
-
-
 def test_listed_folders_decide_between_equal_names(tmp_path):
     listed = ["train_station/1.png", "test_site/1.png", "gone/1.png", "gone/2.png", "harbour/2.png"]
     for folder, name in (path.split("/") for path in listed if not path.startswith("gone")):

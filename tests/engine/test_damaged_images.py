@@ -7,12 +7,7 @@ import pytest
 from dome_detr_d2.cli import main
 from dome_detr_d2.engine.trainer import Trainer
 
-from ..helpers import load, logged, train_arguments
-
-
-def damage(path):
-    data = path.read_bytes()
-    path.write_bytes(data[:200] + bytes(len(data) - 220) + data[-20:])
+from ..helpers import damage, load, logged, train_arguments
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -18,12 +18,12 @@ from .places import base_folder, lie_outside
 def find_labels(path: Path, images: Path | None, problems: Problems) -> tuple[Inventory, Reader | None]:
     """The dataset's files, and the labels to read, if there are any. Other labels are noted in `problems`."""
     if path.is_dir():
-        (inventory := Inventory(path, images)).add(path)
+        (inventory := Inventory(path, images, problems)).add(path)
         return inventory, _search(inventory, None, problems)
     if not path.is_file():
         raise UserError(f"There is no dataset folder or file {path}.")
     if path.suffix.lower() == ".json":
-        contents, inventory = read_json(path), Inventory(folder_around(path), images)
+        contents, inventory = read_json(path), Inventory(folder_around(path), images, problems)
         if not images:
             inventory.add(inventory.root)
         return inventory, CocoReader({inventory.name_of(path): contents}, [], inventory, chosen=True)
@@ -31,7 +31,7 @@ def find_labels(path: Path, images: Path | None, problems: Problems) -> tuple[In
         raise UserError(f"{path} is no dataset. Name a folder, a COCO file, or a YAML file with train, val and names.")
     base = base_folder(declaration)
     # YOLO's labels lie beside a folder called images.
-    inventory = Inventory(base.parent if base.name == "images" else base, images)
+    inventory = Inventory(base.parent if base.name == "images" else base, images, problems)
     if not lie_outside(declaration, inventory.root):
         inventory.add(inventory.root)
     return inventory, _search(inventory, declaration, problems)

@@ -1,10 +1,12 @@
 """The files that a dataset is read from."""
 
 import os
+from functools import partial
 from pathlib import Path, PurePath
 
 from ...files import list_files
 from ..images import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES
+from ..records import Problems
 
 
 def normal(path: Path) -> Path:
@@ -17,10 +19,12 @@ class Inventory:
 
     Args:
         image_folder: if given, only the images in it count. It may lie outside `root`.
+        problems: is told of what cannot be listed.
     """
 
-    def __init__(self, root: Path, image_folder: Path | None = None) -> None:
+    def __init__(self, root: Path, image_folder: Path | None, problems: Problems) -> None:
         self.root, self.image_folder = root, image_folder
+        self._report = partial(problems.note, "folders or links that cannot be followed, left out")
         self.files: dict[PurePath, None] = {}  # An ordered set.
         if image_folder:
             self.add(image_folder, IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES)
@@ -30,7 +34,9 @@ class Inventory:
         if path.is_file():
             self.files[self.name_of(path)] = None
         elif path.is_dir():
-            files = [file for file in list_files(path) if suffixes is None or file.suffix.lower() in suffixes]
+            files = [
+                file for file in list_files(path, self._report) if suffixes is None or file.suffix.lower() in suffixes
+            ]
             names = {folder: self.name_of(path / folder) for folder in {file.parent for file in files}}
             self.files |= dict.fromkeys(names[file.parent] / file.name for file in files)
 

@@ -8,10 +8,12 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 from scipy import fft
+from tqdm import tqdm
 
 from ...errors import UserError
 from ...threads import map_ahead
 from ..images import open_header, open_image
+from ..records import Record
 
 _SIDE, _COARSE_SIDE = 64, 16
 _DECODED_SIDE = 4 * _SIDE
@@ -32,11 +34,17 @@ class Thumbnails:
     # (images, 64, 64): the sign of each pixel against those around it. Unlike grey values, it is not ruled by one
     # bright ship, which would match any other ship.
     texture: np.ndarray
+    errors: Sequence[str]  # Why an image cannot be read, or "".
 
     @classmethod
-    def read(cls, files: Sequence[str]) -> "Thumbnails":
-        coarse, texture = zip(*map_ahead(_describe, files, 4), strict=True)
-        return cls(np.stack(coarse), np.stack(texture))
+    def read(cls, records: Sequence[Record]) -> "Thumbnails":
+        described = map_ahead(_describe, [record["file_name"] for record in records], 4)
+        shown = tqdm(described, "Comparing images", len(records), leave=False, disable=None, delay=2)
+        coarse, texture, errors = zip(*shown, strict=True)
+        return cls(np.stack(coarse), np.stack(texture), errors)
+
+    def first(self, count: int) -> "Thumbnails":
+        return Thumbnails(self.coarse[:count], self.texture[:count], self.errors[:count])
 
     def phases(self) -> np.ndarray:
         """A number from 0 to 1 for each image, or NaN for a blank one: the phase of its longest diagonal wave.
@@ -84,8 +92,15 @@ class Thumbnails:
         return agreement.max((1, 2)) > np.maximum(_SAME_TEXTURE, _ABOVE_CHANCE * chance)
 
 
-def _describe(file: str) -> tuple[np.ndarray, np.ndarray]:
-    picture = Image.fromarray(_without_bars(_small_grey(file)).astype(np.float32))
+def _describe(file: str) -> tuple[np.ndarray, np.ndarray, str]:
+    try:
+        return *_features(_without_bars(_small_grey(file))), ""
+    except UserError as error:
+        return *_features(np.zeros((_SIDE, _SIDE))), str(error)
+
+
+def _features(small: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    picture = Image.fromarray(small.astype(np.float32))
     grey = np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
     detail = grey - cv2.blur(grey, (3, 3))
     coarse = cv2.resize(grey, (_COARSE_SIDE, _COARSE_SIDE), interpolation=cv2.INTER_AREA)
@@ -108,9 +123,7 @@ def _small_grey(file: str) -> np.ndarray:
     with suppress(UserError), open_header(file) as header:
         if header.draft("L", (_DECODED_SIDE, _DECODED_SIDE)):  # A JPEG, which decodes many times faster at that size.
             return np.asarray(ImageOps.exif_transpose(header).convert("L"))
-    with suppress(UserError):  # Training names a damaged image when it meets it.
-        image = open_image(file)
-        step = max(min(image.shape[:2]) // (4 * _DECODED_SIDE), max(image.shape[:2]) // (16 * _DECODED_SIDE), 1)
-        pixels = image[::step, ::step] if isinstance(image, np.ndarray) else image.overview(step)
-        return cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2GRAY)
-    return np.zeros((_SIDE, _SIDE))
+    image = open_image(file)
+    step = max(min(image.shape[:2]) // (4 * _DECODED_SIDE), max(image.shape[:2]) // (16 * _DECODED_SIDE), 1)
+    pixels = image[::step, ::step] if isinstance(image, np.ndarray) else image.overview(step)
+    return cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2GRAY)

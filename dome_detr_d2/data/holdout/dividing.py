@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 from ..classes import Classes
 from ..history import NEITHER, TRAIN, VAL, History
 from ..records import Record, box_array, objects_of
+from .appearance import Thumbnails
 from .blocks import Block, blocks_of, without
 from .choosing import Chooser
 from .kinship import Kinship
@@ -41,14 +42,16 @@ class Division:
         return lines
 
 
-def divide(records: Sequence[Record], classes: Classes, history: History) -> Division:
-    """Each record needs a `name`: the image's path within its dataset. The order of the records is kept."""
+def divide(
+    records: Sequence[Record], classes: Classes, history: History, thumbnails: Thumbnails | None = None
+) -> Division:
+    """The records must be `identified`, and keep their order. `thumbnails` are theirs, if already read."""
     blocks = [_blocks_used_before(record, history) for record in records]
     given = _given(records, blocks, history)
     if all(given):
         return _assemble(records, blocks, given)
 
-    kinship = Kinship.of(records, [record["name"] for record in records], classes.names)
+    kinship = Kinship.of(records, thumbnails or Thumbnails.read(records), classes.names)
     if len(records) < FEWEST_IMAGES:
         for i, record in enumerate(records):
             if not history.side_of(record) and kinship.can_be_cut(i):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -71,6 +71,11 @@ def overlaps(footprints: Sequence[Footprint | None]) -> np.ndarray:
             near = near[(distance < _INSET * np.abs(sides @ sides.transpose(0, 2, 1)).sum(2)).all(1)]
             links.append(index[np.stack([np.full(len(near), i), near])])
     return np.hstack(links)
+
+
+def mapped_overlaps(footprints: Iterable[Footprint | None]) -> np.ndarray:
+    """Those that are certain."""
+    return overlaps([footprint if footprint and footprint.is_mapped else None for footprint in footprints])
 
 
 def _around_a_photo(file: str) -> Footprint | None:

@@ -12,7 +12,7 @@ from ..history import digest
 from ..records import Record
 from .appearance import Thumbnails
 from .blocks import Block
-from .ground import Footprint, overlaps, read_footprint
+from .ground import Footprint, mapped_overlaps, overlaps, read_footprint
 from .sequences import find_sequences, natural_order
 
 
@@ -23,10 +23,9 @@ class Kinship:
     footprints: list[Footprint | None]
 
     @classmethod
-    def of(cls, records: Sequence[Record], names: Sequence[str], class_names: Iterable[str]) -> "Kinship":
-        """`names` are the images' paths within their dataset."""
+    def of(cls, records: Sequence[Record], thumbnails: Thumbnails, class_names: Iterable[str]) -> "Kinship":
+        names = [record["name"] for record in records]
         footprints, order = list(map(read_footprint, records)), natural_order(names)
-        thumbnails = Thumbnails.read([record["file_name"] for record in records])
         sequences, frames, lots = find_sequences(names, class_names), defaultdict(list), thumbnails.phases()
         for i in order:
             footprint = footprints[i]
@@ -59,8 +58,7 @@ class Kinship:
         counts = np.array([len(own) or 1 for own in blocks])
         is_whole = np.array([not own for own in blocks])
         kept = (counts.cumsum() - counts)[self.links[:, is_whole[self.links].all(0)]]
-        mapped = [footprint if footprint and footprint.is_mapped else None for footprint in footprints]
-        return Kinship(np.array(lots), np.hstack([kept, overlaps(mapped)]), footprints)
+        return Kinship(np.array(lots), np.hstack([kept, mapped_overlaps(footprints)]), footprints)
 
 
 def _draw(name: str) -> float:
