@@ -45,6 +45,11 @@ class Classes:
         return [-1 if index is None else index for index in self.find_in(other)]
 
 
+def typed_name(text: str) -> str:
+    """A class's name as it was meant. Text that was pasted from a page has no-break spaces."""
+    return text.replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
 def plain_name(name: str) -> str:
     """Without letter case and the separators between words. Those in "A-" and "1-2" carry meaning, and stay."""
     return _BETWEEN_WORDS.sub("", name.strip()).casefold()

@@ -46,8 +46,8 @@ def read_folder(path: Path, images: Path | None = None) -> Dataset:
     for image in inventory.unread_images():
         problems.note("images in a format that we do not read, left out", image)
     if reader is None:
-        expected = f"{path} has no labelled images in a format that we read. Expected:\n{LAYOUT}"
-        raise UserError("\n".join([expected, *problems.lines()]))
+        lines = [f"{path} has no labelled images in a format that we read.", *problems.lines(), "Expected:", LAYOUT]
+        raise UserError("\n".join(lines))
 
     splits = dict(sorted(reader.splits.items(), key=lambda item: (*SPLITS, None).index(split_of(item[0]))))
     problems.include(reader.problems)

@@ -199,6 +199,55 @@ def test_what_could_be_meant_in_two_ways_is_refused(tmp_path, files, message):
         read_folder(write(tmp_path, files))
 
 
+def roboflow(folder):
+    parts = [(f"{folder}/{split}", stem) for split, own in (("train", "123"), ("valid", "45")) for stem in own]
+    files = {f"{part}/images/{i}.jpg": None for part, i in parts} | {f"{part}/labels/{i}.txt": CAR for part, i in parts}
+    return files | {f"{folder}/data.yaml": f"{NAMES}train: ../train/images\nval: ../valid/images"}
+
+
+PHOTOS = dict.fromkeys(f"images/{i}.jpg" for i in "12345")
+NAMED = {"classes.txt": "car"}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        roboflow("Cars-1"),
+        roboflow("downloads/Cars-1"),
+        yolo(a="123", b="45") | {"cfg/sets/d.yaml": f"{NAMES}path: ../..\ntrain: images/a\nval: images/b"},
+        yolo(a="123", b="45") | NAMED | {"data.yaml": "train: /old/images/a\nval: /old/images/b"},
+        ALL
+        | {"obj.data": "classes = 1\ntrain = data/a.txt\nvalid = data/b.txt", "obj.names": "car"}
+        | {"a.txt": lines("data/images/all/{}.jpg", "123"), "b.txt": lines("data/images/all/{}.jpg", "45")},
+        yolo(train="45", val="123") | NAMED | {"train.txt": lines("{}.jpg", "123"), "val.txt": lines("{}", "45")},
+        yolo(train="12", val="345") | NAMED | {"train.txt": lines("{}.jpg", "123"), "val.txt": lines("{}", "45")},
+        ALL | NAMED | {"train.txt": lines("labels/all/{}.txt", "123"), "val.txt": lines("{}.png", "45")},
+        ALL | NAMED | {"val.txt": lines("images/all/{0}.jpg labels/all/{0}.txt", "45")},
+        PHOTOS
+        | {"all.json": coco(*PHOTOS), "data.yaml": "train: a.txt\nval: b.txt"}
+        | {"a.txt": lines("images/{}.jpg", "123"), "b.txt": lines("images/{}.jpg", "45")},
+        PHOTOS | {"trainval.json": coco("1.jpg", "2.jpg", "3.jpg"), "test.json": coco("4.jpg", "5.jpg")},
+    ],
+)
+def test_a_declaration_is_followed_wherever_it_lies_and_however_it_is_spelled(tmp_path, files):
+    dataset = read_folder(write(tmp_path, files))
+    assert (list(stems(dataset).values()), dataset.classes.names, told(dataset)) == (["123", "45"], ("car",), "")
+
+
+@pytest.mark.parametrize(
+    ("files", "unused"),
+    [
+        ({"yolo/data/other.yaml": "names: [bus]\ntrain: images/train"}, "yolo/data/other.yaml"),
+        ({"yolo/data/other.yaml": "names: [bus"}, "other.yaml"),
+        ({"data.yaml": "train: images/train\nval: images/val", "val.txt": "1"}, "val.txt"),
+    ],
+)
+def test_a_declaration_that_is_not_followed_is_named(tmp_path, files, unused):
+    dataset = read_folder(write(tmp_path, TWO | NAMED | files))
+    assert stems(dataset) == AS_DECLARED
+    assert unused in told(dataset)
+
+
 def test_naming_the_file_is_the_way_out_of_a_conflict(tmp_path):
     files = {"data.yaml": f"{NAMES}train: images/train\nval: images/val", "annotations/old.json": coco("4.jpg")}
     files |= {"other.yaml": "names: [bus]\ntrain: images/val", "classes.txt": "boat", "voc/1.xml": VOC_CAR}
@@ -291,7 +340,7 @@ def test_each_image_gets_its_own_label_file(tmp_path, images, labels):
     }
 
 
-@pytest.mark.parametrize("text", ["0 car\n1 van", "1: van\n0: car", "# ours\ncar\nvan"])
+@pytest.mark.parametrize("text", ["0 car\n1 van", "1: van\n0: car", "# ours\ncar\nvan", "car, van", "['car', 'van']"])
 def test_a_list_of_names_may_number_them(tmp_path, text):
     write(tmp_path, {"a.jpg": None, "a.txt": f"{CAR}\n1{CAR[1:]}", "classes.txt": text})
     assert read_folder(tmp_path).classes.names == ("car", "van")

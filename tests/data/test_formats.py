@@ -74,7 +74,8 @@ def test_every_format_gives_the_same_boxes(tmp_path, kind, resave):
 @pytest.mark.parametrize("separator", [",", ", ", ";", "\t", "  "])
 def test_separators_and_titles(tmp_path, kind, separator):
     rows = LABELS[kind].replace(",", " ").replace(" ", separator)
-    text = f"Flight 7 of 2024\n{separator.join(['class', 'x1', 'y1', 'x2', 'y2'])}\n{rows}# the end\n"
+    columns = {"YOLO": "class cx cy w h", "VisDrone": "left top width height", "DOTA": "x1 y1 x2 y2 x3 y3 x4 y4"}[kind]
+    text = f"Flight 7 of 2024\n{columns.replace(' ', separator)}\n{rows}# the end\n"
     assert boxes(read_folder(one_image(tmp_path, kind, text)).splits["all"]) == TRUTH
 
 

@@ -32,6 +32,8 @@ VOC_CAR = OBJECT.format("car", 20, 10, 60, 40)
         f"{CAR} 0.91 1",
         f"{CAR} 1 0.91",
         f"{CAR} 45",
+        "0 0.93 0.2 0.25 0.2 0.3",
+        "0 1 0.2 0.25 0.2 0.3",
         f"{CAR} -0.7",
         f"{CAR} 0.5 0.5 2 0.6 0.6 2",
         "0 0.1 0.1 0.3 0.1 0.3 0.3 0.1 0.3 0.91",
@@ -51,7 +53,14 @@ def test_a_faulty_first_row_is_no_title_and_no_polygon(tmp_path, row):
         "0 20 10 60 10 40 4",
         "1,7,20,10,40,3,1,1",
         "20,10,40,30,1,4,0,0\n20,10,60,40,87,4,0,0",
-        *(f"{SHIP} ship{rest}" for rest in (" 0.8", " 0.8 0", " 0 0.8", " 87", " 1 0", ":0.8", " 87% 0")),
+        *(f"{SHIP} ship{rest}" for rest in (" 0.8", " 0.8 0", " 0 0.8", " 87", " 1 0", ":0.8", " 87% 0", " False")),
+        "0 0.5 0.5 0.2 0.2 0.91 0.85",
+        "0 0.5 0.5 0.2 0.2 0.45 0.45 0.55 0.55",
+        "0 0.5 0.5 0.2 0.2 0.45 0.45 1 0 0 0",
+        "class xmin ymin xmax ymax\n0 0.4 0.4 0.5 0.5",
+        "# class w h cx cy\n0 0.4 0.4 0.5 0.5",
+        "x1,y1,x2,y2,score,category,truncation,occlusion\n20,10,60,40,1,4,0,0",
+        "1.200;10;40;30;1;4;0;0",
     ],
 )
 def test_a_file_of_something_else_is_refused(tmp_path, text):
@@ -76,6 +85,39 @@ def test_a_triangle_among_polygons_may_touch_the_edge(tmp_path):
     assert boxes(read_folder(one_image(tmp_path, "YOLO", rows)).splits["all"]) == [("car", [20, 50, 40, 50]), TRUTH[0]]
 
 
+@pytest.mark.parametrize("row", ["0 0.30 0.31 0.32 0.31 0.32 0.33 0.30 0.33", "0 0.30 0.31 0.32 0.31 0.31 0.33"])
+def test_small_polygons_are_no_boxes_with_more_numbers(tmp_path, row):
+    assert boxes(read_folder(one_image(tmp_path, "YOLO", row)).splits["all"]) == [("car", [60, 31, 4, 2])]
+
+
+@pytest.mark.parametrize("row", ["0 0.{0} 0.7 0.95 0.9", "1{0}0,60,195,90,1,4,0,0"])
+def test_rows_of_two_corners_are_refused(tmp_path, row):
+    with pytest.raises(UserError, match=r"a\.txt.*two corners"):
+        read_folder(write(tmp_path, {"a.jpg": None, "a.txt": "\n".join(map(row.format, (6, 7, 8)))}))
+
+
+def test_a_faulty_first_row_is_told_in_the_terms_of_the_others_format(tmp_path):
+    with pytest.raises(UserError, match="line 1: expected x,y,w,h"):
+        read_folder(one_image(tmp_path, "VisDrone", f"NaN,10,40,30,1,4,0,0\n{LABELS['VisDrone']}"))
+
+
+def test_visdrone_results_as_labels_are_named(tmp_path):
+    split = read_folder(one_image(tmp_path, "VisDrone", "20,10,40,30,0.8,4,-1,-1")).splits["all"]
+    assert split.problems.counts == {"rows with a detector's score, taken as labels": 1}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.txt": CAR, "classes.txt": "small\xa0van"},
+        {"a.txt": CAR, "data.yaml": "names: [small\xa0van]"},
+        {"a.xml": "<annotation>" + VOC_CAR.replace("car", "small\xa0van") + "</annotation>"},
+    ],
+)
+def test_a_no_break_space_in_a_name_is_a_space(tmp_path, files):
+    assert read_folder(write(tmp_path, files | {"a.jpg": None})).classes.names == ("small van",)
+
+
 def test_a_polygon_is_no_box_with_keypoints(tmp_path):
     write(tmp_path, {"a.jpg": None, "a.txt": f"{CAR} 0.1 0.1 0.2 0.2", "data.yaml": "kpt_shape: [1, 2]\nnames: [car]"})
     with pytest.raises(UserError, match="kpt_shape"):
@@ -93,6 +135,7 @@ def test_visdrones_rows_do_not_overrule_other_names(tmp_path):
     [
         ({"bbox": [20, 10, 30, 25], "bbox_mode": 0}, [20, 10, 10, 15]),
         ({"bbox": [20, 10, 30, 25], "bbox_mode": "BoxMode.XYXY_ABS"}, [20, 10, 10, 15]),
+        ({"bbox": [20, 10, 30, 25], "bbox_format": "xyxy"}, [20, 10, 10, 15]),
         ({"bbox": [20, 10, 10, 15], "bbox_mode": 1}, [20, 10, 10, 15]),
         ({"bbox": [20, 10, 8, 4, 90], "bbox_mode": 4}, [18, 6, 4, 8]),
         ({"bbox": [10, 10, 8, 4], "attributes": {"rotation": "90"}}, [12, 8, 4, 8]),
@@ -109,6 +152,8 @@ def test_cocos_box_is_read_as_declared(tmp_path, fields, box):
         ([{"bbox": [0.4, 0.3, 0.2, 0.1]}], "shares"),
         ([{"bbox": [2, 3, 4, 5], "bbox_mode": 2}], "bbox_mode"),
         ([{"bbox": [x, 10, x + 5, 15]} for x in (2, 20, 25, 30)], "two corners"),
+        ([{"bbox": [x, 2, x + 5, 6], "area": 20} for x in (1, 2, 3)], "two corners"),
+        ([{"bbox": "1234"}], "four numbers"),
     ],
 )
 def test_coco_boxes_that_mean_something_else_are_refused(tmp_path, annotations, message):
@@ -124,6 +169,8 @@ def test_coco_boxes_that_mean_something_else_are_refused(tmp_path, annotations, 
     [
         (VOC_CAR.replace("object>", "item>"), "outside any <object>"),
         (VOC_CAR.replace("</object>", "<bndbox/></object>"), "one bndbox"),
+        (VOC_CAR.replace("</object>", "<name>van</name></object>"), "a name"),
+        (VOC_CAR.replace("</bndbox>", "<angle>45</angle></bndbox>"), "angle"),
         (VOC_CAR.replace("</object>", "<difficult>very</difficult></object>"), "difficult"),
         (OBJECT.format("car", 0.1, 0.1, 0.3, 0.4), "shares"),
     ],

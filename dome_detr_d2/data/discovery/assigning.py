@@ -14,6 +14,7 @@ from ..splits import SPLITS, is_split_word, split_name, split_of
 from .inventory import Inventory
 from .locating import ImageLocator
 
+_SUFFIX = re.compile(r"\.[a-z]{3,4}$", re.IGNORECASE)
 _FOLD = re.compile(r"fold(?![a-z])|(split|cv)[-_ ]?\d|val[a-z]*[-_ ]?\d\d?$", re.IGNORECASE)
 
 
@@ -137,10 +138,14 @@ class ImageLists:
         self._locator = ImageLocator(inventory, images, by_stem=True)
 
     def has(self, entry: str) -> bool:
-        return self._locator.has(entry)
+        return self._locator.has(self._spelled(entry))
+
+    def _spelled(self, entry: str) -> str:
+        """A list may name the label file, or the image as it was before it was converted."""
+        return entry if self._locator.has(entry) else _SUFFIX.sub("", entry)
 
     def locate(self, file: PurePath, entries: list[str], split: str) -> set[PurePath]:
-        found = self._locator.locate(entries, file, split)
+        found = self._locator.locate(list(map(self._spelled, entries)), file, split)
         for entry in (entry for entry, image in zip(entries, found, strict=True) if image is None):
             self._problems.note("listed images that are not in the folder, left out", f"{entry} in {file}")
         return set(filter(None, found))

@@ -13,6 +13,7 @@ from ..pictures import is_our_picture
 from ..records import Problems, Record, Split
 from ..splits import UNSPLIT, is_split_word, split_name, split_of
 from .assigning import assign, listed_members
+from .declared import Declared
 from .inventory import Inventory
 from .locating import ImageLocator
 
@@ -59,13 +60,21 @@ class CocoReader:
     Args:
         texts: text files, of which those such as `train.txt` divide a single COCO file that is named after no split.
         chosen: whether the user named the one file, instead of its folder.
+        declared: what the YAML files say, which divides such a file before any list does.
     """
 
     format = "COCO"
     is_declared = True
 
-    def __init__(self, found: dict[PurePath, dict], texts: list[PurePath], inventory: Inventory, chosen: bool) -> None:
-        self.labels, self.problems = list(found), Problems()
+    def __init__(
+        self,
+        found: dict[PurePath, dict],
+        texts: list[PurePath],
+        inventory: Inventory,
+        chosen: bool,
+        declared: Declared | None = None,
+    ) -> None:
+        self.labels, self.problems, self._declared = list(found), Problems(), declared
         self._found, self._texts, self._inventory, self._chosen = found, texts, inventory, chosen
 
     def __str__(self) -> str:
@@ -81,8 +90,8 @@ class CocoReader:
         inventory, splits, listed = self._inventory, {}, set()
         images = inventory.images()
         locator = ImageLocator(inventory, images)
-        for file in self._one_for_each_split():
-            splits[split_name(file) or UNSPLIT] = split = parse_coco(self._found.pop(file), inventory.path(file))
+        for name, file in self._one_for_each_split().items():
+            splits[name] = split = parse_coco(self._found.pop(file), inventory.path(file))
             listed |= self._attach_images(split, file, locator)
 
         folders = {image.parent for image in listed}
@@ -95,21 +104,26 @@ class CocoReader:
     def _name(self, record: Record) -> PurePath:
         return self._inventory.name_of(Path(record["file_name"]))
 
-    def _one_for_each_split(self) -> list[PurePath]:
+    def _one_for_each_split(self) -> dict[str, PurePath]:
         files, root = self.labels, self._inventory.root
         if len(files) == 1:
-            return files
+            return {split_name(files[0]) or UNSPLIT: files[0]}
         way_out = "Move one out of the dataset, or name the one that is meant instead of the folder."
         named: dict[str, PurePath] = {}
         for file in files:
             if (split := split_of(file)) is not None and named.setdefault(split, file) != file:
                 raise UserError(f"{root}: both {named[split]} and {file} could be the {split} split. {way_out}")
+        if "train" not in named and len(joint := [file for file in files if "trainval" in str(file).lower()]) == 1:
+            named["train"] = joint[0]
         for file in (file for file in files if file not in named.values()):
             if "train" not in named:
                 other = next(other for other in files if other != file)
-                raise UserError(f"{root} has {file} and {other}, and no COCO file or folder is named train. {way_out}")
+                raise UserError(
+                    f"{root} has {file} and {other}, and no COCO file or folder is named train. Call them train.json "
+                    "and val.json, or name the one that is meant instead of the folder."
+                )
             self.problems.note("COCO files that are not named train, val or test, not used", file)
-        return list(named.values())
+        return {split_name(file) or split: file for split, file in named.items()}
 
     def _attach_images(self, split: Split, source: PurePath, locator: ImageLocator) -> set[PurePath]:
         """Points each record at its image on disk, and counts what cannot be used. Gives the images that are there."""
@@ -138,7 +152,10 @@ class CocoReader:
 
     def _divide(self, whole: Split) -> dict[str, Split]:
         images = list(map(self._name, whole.records))
-        assignment = assign(listed_members(self._inventory, self._texts, images, self.problems), self.problems)
+        if self._declared and (assignment := self._declared.assignment):
+            self.problems.include(self._declared.problems)
+        else:
+            assignment = assign(listed_members(self._inventory, self._texts, images, self.problems), self.problems)
         if not assignment.names:
             return {UNSPLIT: whole}
         self.problems.include(whole.problems)
@@ -149,4 +166,4 @@ class CocoReader:
                 splits.setdefault(assignment.names.get(split, split), Split([], whole.classes)).records.append(record)
             else:
                 self.problems.note("images that are in no split, left out", image)
-        return splits
+        return splits or {UNSPLIT: Split([], whole.classes, self.problems)}

@@ -10,6 +10,7 @@ import yaml
 
 from ...errors import UserError
 from ...files import read_text
+from ..classes import typed_name
 from ..formats.text import numbers
 from ..splits import is_split_word, split_of
 from .inventory import Inventory
@@ -19,6 +20,7 @@ MOST_CLASSES = 100_000
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _ANY_KEY = re.compile(r"names|\bnc\b|train", re.IGNORECASE)
+_OF_IMAGES = re.compile(r"\.txt$|(^|[/\\])images($|[/\\])")
 _NUMBERED = re.compile(r"(\d+)\s*[\s:,;=]\s*(\S.*)")
 
 
@@ -41,12 +43,6 @@ class _TextLoader(yaml.BaseLoader):
             keys = [key.value for key, _ in node.value]
             raise ValueError(f"the key {next(key for key in mapping if keys.count(key) > 1)} is given twice")
         return mapping
-
-
-def find_declarations(inventory: Inventory) -> list[Declaration]:
-    """Those at most one folder deep, the nearest first."""
-    files = sorted((file for file in inventory.with_suffix(*SUFFIXES) if len(file.parts) <= 2), key=_depth)
-    return [declaration for file in files if (declaration := read_declaration(inventory.path(file)))]
 
 
 def read_declaration(path: Path) -> Declaration | None:
@@ -80,7 +76,7 @@ def _parse(settings: dict[str, Any], path: Path) -> Declaration | None:
         if is_split_word(key) and (split := split_of(key)):
             places.setdefault(split, []).extend(value if isinstance(value, list) else [value])
     paths = [entry for entry in places.get("train", []) if isinstance(entry, str)]
-    lists_images = any(entry.endswith(".txt") or (path.parent / entry).is_dir() for entry in paths)
+    lists_images = any(_OF_IMAGES.search(entry) or (path.parent / entry).is_dir() for entry in paths)
     if not ("names" in settings or ("nc" in settings and places) or lists_images):
         return None
 
@@ -96,7 +92,7 @@ def _parse(settings: dict[str, Any], path: Path) -> Declaration | None:
     if names and count not in (None, len(names)):
         raise ValueError(f"nc is {count}, but names has {len(names)}")
     shape = [_whole_number(side, "kpt_shape") for side in settings.get("kpt_shape", ["0"])]
-    names = {i: name.strip() or str(i) for i, name in names.items()}
+    names = {i: typed_name(name) or str(i) for i, name in names.items()}
     return Declaration(path, names, count, places, base, math.prod(shape))
 
 
@@ -116,11 +112,13 @@ def find_name_lists(inventory: Inventory) -> list[Declaration]:
 
 
 def read_name_list(path: Path) -> Declaration:
-    """One name a line, or on every line a number and a name."""
-    lines = [line for line in map(str.strip, read_text(path).splitlines()) if line and not line.startswith("# ")]
+    """One name a line, or on every line a number and a name, or one line with commas between the names."""
+    lines = [line for line in map(typed_name, read_text(path).splitlines()) if line and not line.startswith("# ")]
     numbered = {int(found[1]): found[2] for line in lines if (found := _NUMBERED.fullmatch(line))}
     if sorted(numbered) in (list(range(len(lines))), list(range(1, len(lines) + 1))):
         return Declaration(path, numbered)
+    if len(lines) == 1:
+        lines = [name.strip(" \"'") for name in lines[0].strip("[],").split(",")]
     return Declaration(path, dict(enumerate(lines)))
 
 

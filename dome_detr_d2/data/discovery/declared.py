@@ -6,11 +6,32 @@ from pathlib import Path, PurePath
 
 from ...errors import UserError
 from ..records import Problems
+from ..splits import is_split_word
 from .assigning import ImageLists, Members, assign, images_by_split, read_list
-from .declaration import Declaration
+from .declaration import SUFFIXES, Declaration, read_declaration
 from .inventory import Inventory, normal
 from .pairing import yolo_label_folder
-from .places import PlaceFinder
+from .places import PlaceFinder, base_folder, place_of
+
+
+def find_declarations(inventory: Inventory, problems: Problems) -> list[Declaration]:
+    """The nearest first. Deep in the folder may lie a program's examples, so there a file must lead to these images."""
+    files = sorted(inventory.with_suffix(*SUFFIXES), key=lambda file: len(file.parts))
+    found = [item for file in files if len(file.parts) <= 2 and (item := read_declaration(inventory.path(file)))]
+    if any(item.places for item in found):
+        return found
+    for file in (file for file in files if len(file.parts) > 2):
+        try:
+            item = read_declaration(inventory.path(file))
+        except UserError as error:
+            problems.note("YAML files that cannot be read, passed over", error)
+            continue
+        places = [place_of(entry, base_folder(item)) for entry in item.places.get("train", [])] if item else []
+        if item and places and all(place.exists() and place.is_relative_to(inventory.root) for place in places):
+            found.append(item)
+        elif item:
+            problems.note("YAML files more than a folder deep whose train split is not here, not used", file)
+    return found
 
 
 class Declared:
@@ -31,6 +52,9 @@ class Declared:
             members = self._members(ranked[0], self.problems)
             self._check(ranked[0], images_by_split(members), ranked[1:])
             self.source, self.assignment = ranked[0].source, assign(members, self.problems)
+            given = {place for own in members.values() for place in own}
+            for file in (f for f in inventory.with_suffix(".txt") if is_split_word(f.stem) and f not in given):
+                self.problems.note(f"lists that {ranked[0].source.name} does not give, not used", file)
 
     def _check(self, first: Declaration, images: dict[str, set[PurePath]], others: list[Declaration]) -> None:
         for split in (split for split in ("train", "val") if images.get(split) == set()):

@@ -5,10 +5,11 @@ from pathlib import Path, PurePath
 from ...errors import UserError
 from ...files import comparable, read_json
 from ..records import Problems
+from ..splits import split_of
 from .choosing import Reader, choose
 from .coco_folder import CocoReader, find_coco_files, folder_around
-from .declaration import SUFFIXES, Declaration, find_declarations, read_declaration
-from .declared import Declared
+from .declaration import SUFFIXES, Declaration, read_declaration
+from .declared import Declared, find_declarations
 from .inventory import Inventory
 from .label_files import LabelFiles
 from .label_folder import label_readers
@@ -40,11 +41,16 @@ def find_labels(path: Path, images: Path | None, problems: Problems) -> tuple[In
 def _search(inventory: Inventory, chosen: Declaration | None, problems: Problems) -> Reader | None:
     coco = {} if chosen else find_coco_files(inventory, problems)
     files, count = LabelFiles(inventory), len(inventory.files)
-    readers: list[Reader] = [CocoReader(coco, files.texts, inventory, chosen=False)] if coco else []
-    if files.by_format or not coco:  # A YAML file is about label files, so beside COCO files alone it says nothing.
-        declared = Declared([chosen] if chosen else find_declarations(inventory), inventory, chosen is not None)
+    readers: list[Reader] = []
+    declared = None
+    if files.by_format or not any(map(split_of, coco)):  # COCO files that are named after splits need no YAML file.
+        declarations = [chosen] if chosen else find_declarations(inventory, problems)
+        declared = Declared(declarations, inventory, chosen is not None)
         if len(inventory.files) > count:
             files = LabelFiles(inventory)
+    if coco:
+        readers.append(CocoReader(coco, files.texts, inventory, chosen=False, declared=declared))
+    if declared and (files.by_format or not coco):
         readers += label_readers(files, inventory, declared)
 
     reader = choose(readers, inventory.root) if readers else None

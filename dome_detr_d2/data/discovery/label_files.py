@@ -13,6 +13,7 @@ from .pairing import label_stems
 
 READERS = {"Pascal VOC": voc, "VisDrone": visdrone, "DOTA": dota, "YOLO": yolo}
 _FILES_TO_TELL_BY = 25
+_ROWS_TO_TELL_BY = 3
 
 
 class LabelFiles:
@@ -51,12 +52,16 @@ class LabelFiles:
 
 
 def _format_of(path: Path) -> str | None:
-    """What the first row looks like. Other rows of numbers count as YOLO's, whose reader says what it expects."""
+    """By the first row that fits one. Other rows of numbers count as YOLO's, whose reader says what it expects."""
     if path.suffix.lower() == ".xml":
         return "Pascal VOC" if voc.fits(path) else None
+    kind = None
     with suppress(UserError):  # Reading it as labels will report this.
-        if row := next(text.read_rows(path), None):
+        for i, row in enumerate(islice(text.read_rows(path), _ROWS_TO_TELL_BY)):
             if dota.fits(row.fields) or visdrone.fits(row.fields):
                 return "DOTA" if dota.fits(row.fields) else "VisDrone"
-            return "YOLO" if len(text.numbers(row.fields[1:5])) == 4 else None
-    return None
+            if yolo.fits(row.fields):
+                return "YOLO"
+            if i == 0 and len(text.numbers(row.fields[1:5])) == 4:
+                kind = "YOLO"
+    return kind

@@ -9,6 +9,7 @@ from ...files import comparable
 from ..checks import check_boxes, measure_image
 from ..classes import Classes
 from ..formats import yolo
+from ..formats.meaning import check_doubts, first_with_corners
 from ..pictures import is_our_picture
 from ..records import Problems, Record, Split
 from ..splits import UNSPLIT, is_split_word, split_of
@@ -19,6 +20,8 @@ from .inventory import Inventory
 from .label_files import READERS, LabelFiles
 from .naming import name_classes
 from .pairing import pair_labels, yolo_label_folder
+
+_BOXES = {"YOLO": "the centre", "VisDrone": "the top left corner"}  # The formats that give a point and a size.
 
 
 class LabelReader:
@@ -71,11 +74,21 @@ class LabelReader:
                     problems.note("images without a label file, which in YOLO's format show no objects", image)
 
         self._note_unused_labels(split_by_image, splits)
+        for key, split in splits.items():
+            self._check_meaning(split.records, sources[key])
         name_classes(list(splits.values()), self.format, declarations, self.problems)
         for key, split in splits.items():
             _shorten_ids(split)
             check_boxes(split, sources[key])
         return {assignment.names.get(key, key): split for key, split in splits.items()}
+
+    def _check_meaning(self, records: list[Record], sources: list[Path]) -> None:
+        check_doubts(records)
+        if self.format in _BOXES and (i := first_with_corners(records, centred=self.format == "YOLO")) is not None:
+            raise UserError(
+                f"{sources[i]}: its boxes and others leave their images, and all would fit as two corners. "
+                f"{self.format}'s rows have {_BOXES[self.format]}, then the width and height. Convert them."
+            )
 
     def _images_to_read(
         self, split_by_image: dict[PurePath, str], splits: dict[str, Split]
@@ -117,6 +130,9 @@ class LabelReader:
         named = members_by_name(label_of, (image for image in images if image not in in_lists))
         named = {split: own for split, own in named.items() if split not in listed}
         check_named_folders(named, label_of, root, self.problems)
+        if listed and "train" not in listed | named:  # Then it has whatever the others leave.
+            rest = set(images).difference(in_lists, *images_by_split(named).values())
+            listed["train"] = {PurePath(): rest}
         assignment = assign(named | listed, self.problems)
 
         stray = next((image for image in label_of if image not in assignment.split_by_image), None)

@@ -17,7 +17,7 @@ class ImageLocator:
     """With `by_stem`, an image may also be listed without its suffix, as in Pascal VOC's lists."""
 
     def __init__(self, inventory: Inventory, images: Iterable[PurePath], by_stem: bool = False) -> None:
-        self._inventory = inventory
+        self._inventory, self._by_stem = inventory, by_stem
         self._all: Endings[PurePath] = Endings()
         self._of_split: dict[str | None, Endings[PurePath]] = defaultdict(Endings)
         self._folders: Endings[None] = Endings()
@@ -56,6 +56,9 @@ class ImageLocator:
             if (in_own_folder := self._of_split[split].closest(key))[0] and split_of(listed.parent) != split:
                 return in_own_folder[0], self._choose(in_own_folder[1], listed, source)
             shared, files = in_own_folder if in_own_folder[0] else self._of_split[None].closest(key)
+        # A list beats a folder's name. A COCO file does not, since its boxes could end up on a namesake.
+        if not files and self._by_stem and len(key) == 1 and len((anywhere := self._all.closest(key))[1]) == 1:
+            shared, files = anywhere
         if not files or self._folders.closest(key[:-1])[0] >= shared:  # The listed folder is here, without the image.
             return 0, None
         return shared, self._choose(files, listed, source)

@@ -63,7 +63,8 @@ def pair_labels(
                 options = [image for image in by_stem[stem] if _may_pair(label.parent, image.parent)]
                 if options and label_of.setdefault(image := _only_best(options, label, inventory), label) != label:
                     raise UserError(
-                        f"{inventory.root}: both {label_of[image]} and {label} could label {image}. Keep one."
+                        f"{inventory.root}: both {label_of[image]} and {label} could label {image}. Keep one, or name "
+                        "the labels' own folder, with the images' folder as --images or dataset.images."
                     )
     return label_of
 

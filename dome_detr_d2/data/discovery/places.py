@@ -15,20 +15,26 @@ from .inventory import Inventory, normal
 _BOILERPLATE = re.compile(r"\.\./(train|valid)/images|data/test\.txt")
 
 
+def place_of(entry: str, base: Path) -> Path:
+    """Roboflow puts "../" before paths that start in `base`, and CVAT "data/"."""
+    options = [normal(base / _native(entry.removeprefix(prefix))) for prefix in ("", "../", "data/")]
+    return next(filter(Path.exists, options), options[0])
+
+
 def base_folder(declaration: Declaration) -> Path:
     """The folder that the places are relative to: `path` where that is on this machine, and else the file's own."""
     own = declaration.source.parent
     bases = [normal(start / _native(declaration.base)) for start in (own, own.parent, Path.cwd()) if declaration.base]
     first = next((entry for entries in declaration.places.values() for entry in entries), "")
     for base in filter(Path.is_dir, [*bases, own]):
-        if any((base / _native(entry)).exists() for entry in (first, first.removeprefix("../"))):
+        if place_of(first, base).exists():
             return base
     return own.parent if not first.startswith("..") and (own.parent / _native(first)).exists() else own
 
 
 def lie_outside(declaration: Declaration, base: Path) -> bool:
     """Whether `base` has nothing of the dataset but the YAML file, so that there is no need to search it."""
-    places = [normal(base / _native(entry)) for entries in declaration.places.values() for entry in entries]
+    places = [place_of(entry, base) for entries in declaration.places.values() for entry in entries]
     return bool(places) and all(place.is_dir() and not place.is_relative_to(base) for place in places)
 
 
@@ -67,7 +73,7 @@ class PlaceFinder:
 
     def _find(self, entry: str, base: Path, source: Path) -> Path | None:
         root, image_folder = self._inventory.root, self._inventory.image_folder
-        place = normal(base / _native(entry))
+        place = place_of(entry, base)
         exists = place.is_file() or (place.is_dir() and (not image_folder or place.is_relative_to(image_folder)))
         if exists and (self._chosen or place.is_relative_to(root)):
             return place

@@ -7,15 +7,15 @@ from typing import Any
 from detectron2.structures import BoxMode
 
 from ...errors import UserError
-from ..classes import CategoryId, Classes, id_order
+from ..classes import CategoryId, Classes, id_order, typed_name
 from ..records import Record, Split, are_shares, around_turned, enclosing_box, make_annotation
+from .meaning import first_with_corners
 
 _BOX_MODES = {
     key: mode
     for mode in (BoxMode.XYXY_ABS, BoxMode.XYWH_ABS, BoxMode.XYWHA_ABS)
-    for key in (mode.name, str(mode.value))
+    for key in (mode.name, mode.name.removesuffix("_ABS"), str(mode.value))
 }
-_FEWEST_TO_TELL_BY = 3
 
 
 def id_key(image_id: object) -> str:
@@ -70,7 +70,7 @@ def parse_coco(contents: Any, path: Path) -> Split:
 
 def _name(category: dict[str, Any]) -> str:
     name = category.get("name")
-    return ("" if name is None else str(name).strip()) or str(category_id(category["id"]))
+    return ("" if name is None else typed_name(str(name))) or str(category_id(category["id"]))
 
 
 def _add_annotation(annotation: dict[str, Any], record: Record, index_of: dict[CategoryId, int]) -> None:
@@ -93,7 +93,7 @@ def read_box(entry: dict[str, Any]) -> list[float]:
         points = [float(value) for polygon in polygons for value in polygon]
         mode, box = BoxMode.XYWH_ABS, enclosing_box(points[::2], points[1::2])
     else:
-        mode, box = _box_mode(entry), list(map(float, entry["bbox"] or []))
+        mode, box = _box_mode(entry), list(map(float, entry["bbox"])) if isinstance(entry["bbox"], list) else []
     if len(box) != (5 if mode == BoxMode.XYWHA_ABS else 4) or not math.isfinite(sum(box)):
         expected = "five numbers" if mode == BoxMode.XYWHA_ABS else "four numbers (x, y, width, height)"
         raise ValueError(f"bbox must be {expected}, not {entry.get('bbox')}")
@@ -109,7 +109,7 @@ def read_box(entry: dict[str, Any]) -> list[float]:
 
 def _box_mode(entry: dict[str, Any]) -> BoxMode:
     """Detectron2's dataset dicts, saved as JSON, give it by number or by name."""
-    if (mode := entry.get("bbox_mode")) is None:
+    if (mode := entry.get("bbox_mode", entry.get("bbox_format"))) is None:
         return BoxMode.XYWH_ABS
     if (key := id_key(mode).upper().removeprefix("BOXMODE.")) not in _BOX_MODES:
         raise ValueError(f"bbox_mode must be 0 (XYXY_ABS), 1 (XYWH_ABS) or 4 (XYWHA_ABS), not {mode}")
@@ -122,12 +122,8 @@ def _check_meaning(records: list[Record], path: Path) -> None:
         if are_shares([annotation["bbox"] for annotation in record["annotations"]]):
             raise UserError(f"{path}: the boxes of {record['file_name']} are shares of its size. COCO's are in pixels.")
 
-    sized = [record for record in records if "width" in record and "height" in record]
-    rows = [(*item["bbox"], record["width"], record["height"]) for record in sized for item in record["annotations"]]
-    if all(x <= w <= width + 1 and y <= h <= height + 1 for x, y, w, h, width, height in rows):
-        leaving = {(x, y, w, h) for x, y, w, h, width, height in rows if max(x + w - width, y + h - height) > 1}
-        if len(leaving) >= max(_FEWEST_TO_TELL_BY, len(set(rows)) / 4):
-            raise UserError(
-                f"{path}: {len(leaving)} boxes leave their images, and all would fit as two corners. COCO's bbox is "
-                'x, y, width and height. Convert them, or give each annotation "bbox_mode": 0.'
-            )
+    if first_with_corners(records) is not None:
+        raise UserError(
+            f"{path}: its boxes leave their images or do not have their listed area, and all would fit as two corners. "
+            'COCO\'s bbox is x, y, width and height. Convert them, or give each annotation "bbox_mode": 0.'
+        )

@@ -35,6 +35,8 @@ def read_rows(path: Path, *, labels: bool = False) -> np.ndarray:
             raise row.error(f"the category must be 0 to {OTHERS}, not {row.fields[5]}")
         if labels and not _has_flags(values):
             raise row.error("a label's score must be 0 to 1, and its truncation and occlusion -1 to 2")
+        row.check_heading("ltwh", "xywh")
+        row.check_pixels(4)
         rows.append(values[:6])
     return np.array(rows).reshape(-1, 6)
 
@@ -49,6 +51,7 @@ def read_labels(path: Path, record: Record, problems: Problems) -> None:
         if category not in (IGNORED_REGION, OTHERS)
     ]
     problems.note("ignored regions, not trained on", path.name, len(record["ignored_regions"]))
+    problems.note("rows with a detector's score, taken as labels", path.name, sum(0 < row[4] < 1 for row in rows))
     problems.note("'others', left out", path.name, sum(row[5] == OTHERS for row in rows))
 
 

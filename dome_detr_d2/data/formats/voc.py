@@ -4,6 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...errors import UserError
+from ..classes import typed_name
 from ..records import Problems, Record, around_turned, enclosing_box, make_annotation
 from .text import numbers
 
@@ -40,10 +41,12 @@ def read_labels(path: Path, record: Record, problems: Problems) -> None:
         raise UserError(f"{path} has a <{stray.tag}> outside any <object>.")
 
     for number, item in enumerate(objects, start=1):
-        name = (item.findtext("name") or "").strip()
+        name = typed_name(item.findtext("name") or "")
         corners = numbers([item.findtext(f"bndbox/{edge}") or "" for edge in ("xmin", "ymin", "xmax", "ymax")])
-        if not name or not corners or len(item.findall("bndbox")) > 1:
+        if not name or not corners or len(item.findall("bndbox") + item.findall("name")) > 2:
             raise UserError(f"{path}, object {number}: it needs a name, and one bndbox of four numbers.")
+        if any(numbers([item.findtext("bndbox/angle") or ""])):
+            raise UserError(f"{path}, object {number}: its bndbox has an angle. Give the upright box around it.")
         if (difficult := _FLAGS.get((item.findtext("difficult") or "").strip().lower())) is None:
             raise UserError(f"{path}, object {number}: difficult must be 0 or 1.")
         box = enclosing_box(corners[::2], corners[1::2])
