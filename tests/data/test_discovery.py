@@ -168,6 +168,7 @@ def test_what_is_left_out_or_guessed_is_named(tmp_path, files, splits, problem):
             r"a\.yaml and .*b\.yaml give different images",
         ),
         (TWO | {"data.yaml": "names: [car, bus]", "labels/classes.txt": "bus\ncar"}, r"data\.yaml and .*classes\.txt"),
+        (TWO | {"classes.txt": "1 car\n2 van"}, r"classes\.txt numbers the classes from 1"),
         (TWO | {"data.yaml": f"{NAMES}nc: 2"}, "nc is 2, but names has 1"),
         (TWO | {"data.yaml": "names: {0: car, 0: bus}"}, "the key 0 is given twice"),
         (TWO | {"data.yaml": f"{NAMES}train: images/train\nval: images/vall"}, "images/vall for val"),
@@ -344,6 +345,11 @@ def test_each_image_gets_its_own_label_file(tmp_path, images, labels):
 def test_a_list_of_names_may_number_them(tmp_path, text):
     write(tmp_path, {"a.jpg": None, "a.txt": f"{CAR}\n1{CAR[1:]}", "classes.txt": text})
     assert read_folder(tmp_path).classes.names == ("car", "van")
+
+
+def test_a_number_may_be_part_of_a_name(tmp_path):
+    write(tmp_path, {"a.jpg": None, "a.txt": f"{CAR}\n1{CAR[1:]}", "classes.txt": "1 euro\n2 euro"})
+    assert read_folder(tmp_path).classes.names == ("1 euro", "2 euro")
 
 
 def test_other_yaml_files_declare_nothing(tmp_path):

@@ -180,6 +180,13 @@ def test_voc_that_is_not_understood_is_refused(tmp_path, inside, message):
         read_folder(one_image(tmp_path, "Pascal VOC", f"<annotation>{inside}</annotation>"))
 
 
+@pytest.mark.parametrize(("flag", "difficult"), [("0.0", False), ("1.0", True), ("True", True), ("", False)])
+def test_vocs_difficult_as_scripts_write_it(tmp_path, flag, difficult):
+    labels = f"<annotation>{VOC_CAR}</annotation>".replace("</name>", f"</name><difficult>{flag}</difficult>")
+    (record,) = read_folder(one_image(tmp_path, "Pascal VOC", labels)).splits["all"].records
+    assert record["annotations"][0]["difficult"] is difficult
+
+
 def test_vocs_objects_may_be_wrapped(tmp_path):
     labels = f"<annotation><objects>{VOC_CAR}</objects></annotation>"
     assert boxes(read_folder(one_image(tmp_path, "Pascal VOC", labels)).splits["all"]) == TRUTH[:1]

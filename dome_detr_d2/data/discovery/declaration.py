@@ -115,7 +115,8 @@ def read_name_list(path: Path) -> Declaration:
     """One name a line, or on every line a number and a name, or one line with commas between the names."""
     lines = [line for line in map(typed_name, read_text(path).splitlines()) if line and not line.startswith("# ")]
     numbered = {int(found[1]): found[2] for line in lines if (found := _NUMBERED.fullmatch(line))}
-    if sorted(numbered) in (list(range(len(lines))), list(range(1, len(lines) + 1))):
+    are_names = len(set(numbered.values())) == len(numbered)  # In "1 euro" and "2 euro", the numbers are part of them.
+    if are_names and sorted(numbered) in (list(range(len(lines))), list(range(1, len(lines) + 1))):
         return Declaration(path, numbered)
     if len(lines) == 1:
         lines = [name.strip(" \"'") for name in lines[0].strip("[],").split(",")]

@@ -62,6 +62,11 @@ def _yolo_names(declarations: list[Declaration], used: Collection[int], problems
             f"{(complete or first_to_name[min(first_to_name)]).source} names the classes 0 to {len(names) - 1}, but "
             "the labels seem to count from 1. If they do, put an unused name first."
         )
+    if 0 in used and 0 not in names and not complete:
+        raise UserError(
+            f"{first_to_name[min(first_to_name)].source} numbers the classes from {min(names)}, but the labels have a "
+            "class 0. Number the names as the labels do."
+        )
     return names
 
 

@@ -47,7 +47,7 @@ def read_labels(path: Path, record: Record, problems: Problems) -> None:
             raise UserError(f"{path}, object {number}: it needs a name, and one bndbox of four numbers.")
         if any(numbers([item.findtext("bndbox/angle") or ""])):
             raise UserError(f"{path}, object {number}: its bndbox has an angle. Give the upright box around it.")
-        if (difficult := _FLAGS.get((item.findtext("difficult") or "").strip().lower())) is None:
+        if (difficult := _FLAGS.get((item.findtext("difficult") or "").strip().lower().removesuffix(".0"))) is None:
             raise UserError(f"{path}, object {number}: difficult must be 0 or 1.")
         box = enclosing_box(corners[::2], corners[1::2])
         if degrees := numbers([item.findtext("attributes/attribute[name='rotation']/value") or ""]):
