@@ -39,6 +39,8 @@ def difference(found: Found, expected: Found) -> str | None:
     for name in ("num_windows", "num_queries"):
         if (own := getattr(found, name).tolist()) != (other := getattr(expected, name).tolist()):
             return f"{name} is {own} and {other}"
+    if not found.cutoff.allclose(expected.cutoff, atol=_SCORE):
+        return f"cutoff is {found.cutoff.tolist()} and {expected.cutoff.tolist()}"
     for image in range(len(expected.scores)):
         if unmatched := _unmatched(found, expected, image) + _unmatched(expected, found, image):
             return f"{unmatched} detections have no equal within {_PIXELS} px and a score of {_SCORE}"

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -17,8 +17,9 @@ from .joining import Sightings, join_tiles
 from .network import Network
 from .tiling import Tiling
 
-# A tile is crowded if this share of its query budget has become detections of at least this score. An object takes
-# several queries, so objects get missed well before the budget is full.
+# A tile is crowded if even its last candidate for a query is confident. Its detections alone would not show that: one
+# object may take many candidates, and objects that touch score low. It is also crowded if this share of its budget has
+# become confident detections.
 _CROWDED_SHARE, _CONFIDENT = 1 / 3, 0.3
 _MOST_DIVISIONS = 2
 _FULL_SHARE = 0.5  # From here, a tile that is not divided gets a warning.
@@ -29,6 +30,11 @@ class _Result:
     sightings: Sightings
     num_queries: int
     num_windows: int
+    cutoff: float = 0.0  # A tile's: see `Found`.
+
+    def expected_objects(self) -> float:
+        scores = self.sightings.scores
+        return float(scores[scores >= _CONFIDENT].sum())
 
 
 _NOTHING = _Result(Sightings(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64)), 0, 0)
@@ -117,7 +123,8 @@ class Detector:
 
     def _run(self, batch: list[_Tile]) -> Iterator[_Result]:
         pixels = np.stack([tile.pixels for tile in batch])
-        boxes, scores, classes, queries, windows = (column.numpy() for column in self.network(pixels))
+        boxes, scores, classes, queries, windows, cutoffs = (column.numpy() for column in self.network(pixels))
+        cutoffs = np.broadcast_to(cutoffs, len(batch))
         scales = np.tile(np.array([tile.covered for tile in batch]) / pixels.shape[1:3], 2)[:, None, ::-1]
         boxes = boxes * scales.astype(np.float32)
         real = (scores > 0) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
@@ -127,19 +134,23 @@ class Detector:
                 x, y = ((found.boxes[:, :2] + found.boxes[:, 2:]) / 2).astype(int).T
                 missing = np.ma.getmaskarray(tile.source)[..., 0]
                 found = found[~missing[y.clip(max=len(missing) - 1), x.clip(max=missing.shape[1] - 1)]]
-            yield _Result(found, int(queries[i]), int(windows[i]))
+            yield _Result(found, int(queries[i]), int(windows[i]), float(cutoffs[i]))
 
     def _uncapped(self, tile: _Tile, result: _Result, divisions: int) -> _Result:
         """A crowded tile is run again in four parts, each with a query budget of its own."""
         share = np.count_nonzero(result.sightings.scores >= _CONFIDENT) / self.network.query_budget
+        overflows = result.cutoff >= _CONFIDENT
         # The benchmarks' images must score as they do for the authors.
         as_in_a_benchmark = self.preprocessing.stretch and len(tile.job.tiling.tiles) == 1
-        if share >= _CROWDED_SHARE and divisions < _MOST_DIVISIONS and not as_in_a_benchmark:
+        if (overflows or share >= _CROWDED_SHARE) and divisions < _MOST_DIVISIONS and not as_in_a_benchmark:
             overlap = self.preprocessing.overlap
             sides = [math.floor(side / (2 - overlap)) + 1 for side in tile.source.shape[:2]]
             parts = Tiling.of(tile.source.shape, sides, overlap)
-            return next(self._work_through([(tile.source, parts)], divisions + 1)).joined()
-        if share >= _FULL_SHARE:
+            divided = next(self._work_through([(tile.source, parts)], divisions + 1)).joined()
+            # Parts cut more objects in two, so they stand in for the tile only if they find more.
+            best = max(result, divided, key=_Result.expected_objects)
+            return replace(divided, sightings=best.sightings)
+        if overflows or share >= _FULL_SHARE:
             message = (
                 f"Part of an image is crowded for the model's {self.network.query_budget} queries, "
                 "so some objects may be missed. A smaller tile size gives them more."

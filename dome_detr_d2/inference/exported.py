@@ -19,7 +19,7 @@ from .runtimes import open_session, require
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def is_export(path: PathLike) -> bool:
@@ -43,13 +43,13 @@ class ExportedNetwork:
     def __init__(self, model: "ModelProto", runtime: str | None, source: object = "The export") -> None:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         try:
-            check_format_version(json.loads(metadata["format_version"]), FORMAT_VERSION, source)
+            check_format_version(version := json.loads(metadata["format_version"]), FORMAT_VERSION, source)
             self.classes = Classes(*(tuple(json.loads(metadata[key])) for key in ("class_names", "category_ids")))
             self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
             self.query_budget = int(metadata["query_budget"])
         except (KeyError, TypeError, json.JSONDecodeError) as error:
             raise UserError(f"{source} lacks the metadata that `dome-detr export` writes: {error}.") from error
-        _check_graph(model, source)
+        _check_graph(model, version, source)
         is_static = any(side.HasField("dim_value") for side in model.graph.input[0].type.tensor_type.shape.dim[:1])
         self.batch_pixels = 1 if is_static else BATCH_PIXELS["cpu"]
         self._source = source
@@ -79,11 +79,12 @@ class ExportedNetwork:
         return require_finite(Found(*map(torch.from_numpy, self._session(tiles))), self._source)
 
 
-def _check_graph(model: "ModelProto", source: object) -> None:
+def _check_graph(model: "ModelProto", version: int, source: object) -> None:
     from onnx import TensorProto, numpy_helper
 
     graph = model.graph
-    if [value.name for value in (*graph.input, *graph.output)] != ["images", *Found._fields]:
+    outputs = Found._fields[:5] if version == 1 else Found._fields
+    if [value.name for value in (*graph.input, *graph.output)] != ["images", *outputs]:
         raise UserError(f"{source} lacks the input and the outputs that `dome-detr export` writes.")
     for tensor in graph.initializer:
         if tensor.data_location == TensorProto.EXTERNAL:

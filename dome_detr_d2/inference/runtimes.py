@@ -46,7 +46,7 @@ def import_openvino() -> ModuleType:
 
 @cache
 def _openvino_core() -> Any:
-    """One for the whole process: freeing the last may unload the CPU plugin while its worker threads live on."""
+    """One for the whole process, so that its plugins and worker threads are set up once."""
     return import_openvino().Core()
 
 

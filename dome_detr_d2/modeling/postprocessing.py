@@ -23,7 +23,9 @@ def top_detections(outputs: Outputs, duplicate_iou: float | None) -> Found:
     extent = torch.tensor(outputs.pyramid.image_size[::-1] * 2).to(corners.device, non_blocking=True)
     queries = predictions.valid.sum(1)
     active = torch.zeros_like(queries) if windows is None else windows.active.sum((1, 2))
-    return Found(corners.clamp(0, 1) * extent, best.sigmoid() * keep, classes, queries, active)
+    return Found(
+        corners.clamp(0, 1) * extent, best.sigmoid() * keep, classes, queries, active, outputs.proposals.cutoff
+    )
 
 
 def to_instances(found: Found, image_size: Size) -> list[Instances]:

@@ -64,6 +64,7 @@ class Proposals:
     boxes: Tensor  # (B, Q, 4)
     candidates: Tensor  # (B, K_M, 4): the boxes that the queries were chosen from
     kept: Tensor  # (B, K_M) bool: which of them were chosen
+    cutoff: Tensor  # (B,): the score of the last candidate
 
 
 @dataclass
@@ -109,11 +110,12 @@ class Found(NamedTuple):
     classes: Tensor  # (B, Q)
     num_queries: Tensor  # (B,)
     num_windows: Tensor  # (B,)
+    # (B,): the score of the last candidate for a query. If it is high, the budget has left objects out.
+    cutoff: Tensor = torch.zeros(())  # An export of format 1 does not give it.
 
     def cpu(self) -> "Found":
         """Waits for the device once: when the last copy has arrived, so have the others."""
-        boxes, scores, classes, queries = (x.to("cpu", non_blocking=True) for x in self[:-1])
-        return Found(boxes, scores, classes, queries, self.num_windows.cpu())
+        return Found._make([*(x.to("cpu", non_blocking=True) for x in self[:-1]), self[-1].cpu()])
 
 
 @dataclass

@@ -40,6 +40,7 @@ def assert_same(found, expected):
     """Without the product's own comparison."""
     assert found.num_queries.tolist() == expected.num_queries.tolist()
     assert found.num_windows.tolist() == expected.num_windows.tolist()
+    np.testing.assert_allclose(found.cutoff, expected.cutoff, atol=1e-4)
     for boxes, scores, true_boxes, true_scores in zip(*found[:2], *expected[:2], strict=True):
         np.testing.assert_allclose(scores[scores > 0], true_scores[true_scores > 0], atol=1e-4)
         assert (true_boxes[true_scores > 0, None] - boxes).abs().amax(2).amin(1).max() < 0.05
@@ -125,12 +126,14 @@ def test_an_export_that_disagrees_leaves_no_file(trained, tmp_path, monkeypatch,
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("field", "change"), [("boxes", 0.06), ("scores", 0.002), ("classes", 1), ("boxes", np.nan)])
+@pytest.mark.parametrize(
+    ("field", "change"), [("boxes", 0.06), ("scores", 0.002), ("classes", 1), ("boxes", np.nan), ("cutoff", 0.002)]
+)
 def test_the_check_notices_one_wrong_detection(trained, field, change):
     expected = Predictor(trained / "model_final.pth", device="cpu").network(make_scene(7, *SIZE, 20).image[None])
     assert difference(expected, expected) is None
     changed = getattr(expected, field).clone()
-    changed[0, 0] += change
+    changed.view(-1)[0] += change
     assert difference(expected._replace(**{field: changed}), expected) is not None
 
 
@@ -191,8 +194,11 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_format_1_gives_its_checkpoints_detections(runtime):
-    found = Predictor(STORED, score_threshold=0, runtime=runtime)(CHECKPOINTS / "scene.png")[:5]
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_gives_its_checkpoints_detections(runtime, version):
+    found = Predictor(STORED.with_stem(f"format_{version}"), score_threshold=0, runtime=runtime)(
+        CHECKPOINTS / "scene.png"
+    )[:5]
     expected = read_json(CHECKPOINTS / "format_1.json")
     assert found.pred_classes.tolist() == expected["classes"]
     torch.testing.assert_close(found.pred_boxes.tensor, torch.tensor(expected["boxes"]), atol=0.05, rtol=0)

@@ -34,6 +34,14 @@ class Oracle:
         return Found(rows[..., :4], rows[..., 4], torch.zeros_like(rows[..., 4]).long(), ones, ones)
 
 
+class Wasteful(Oracle):
+    """Like a trained model, it spends several candidates on each object, so a full budget gives few detections."""
+
+    def __call__(self, tiles):
+        found = Oracle(self.query_budget // 4)(tiles)
+        return found._replace(cutoff=found.scores[:, -1])
+
+
 def painted(truth, size):
     image = np.ones((*size, 3), np.uint8)
     for value, (x0, y0, x1, y1) in enumerate(truth, start=2):
@@ -61,6 +69,25 @@ def test_a_crowd_beyond_the_query_budget_is_found_in_parts(caplog):
     (output,) = Detector(Oracle(query_budget=100), CROPS)([painted(truth, (175, 175))])
     assert found_boxes(output) == sorted(truth)
     assert not caplog.text
+
+
+@pytest.mark.parametrize(("count", "side", "warns"), [(4, 6, False), (6, 14, False), (12, 8, False), (15, 2, True)])
+def test_touching_objects_that_use_up_the_candidates_are_all_found_or_warned_of(monkeypatch, count, side, warns):
+    warnings, truth = [], grid(2, count, side)
+    monkeypatch.setattr("dome_detr_d2.inference.detector.log_first_n", lambda *args, **_: warnings.append(args))
+    (output,) = Detector(Wasteful(query_budget=120), CROPS)([painted(truth, (100, 100))])
+    assert (found_boxes(output) == sorted(truth), bool(warnings)) == (not warns, warns)
+
+
+def test_a_crowded_tiles_detections_stay_if_its_parts_find_less():
+    class BlindInParts(Oracle):
+        def __call__(self, tiles):
+            found = super().__call__(tiles)
+            return found._replace(scores=found.scores * (self.tiles == 1))
+
+    truth = grid(2, 6, 14)
+    (output,) = Detector(oracle := BlindInParts(query_budget=100), CROPS)([painted(truth, (100, 100))])
+    assert (found_boxes(output), oracle.tiles) == (sorted(truth), 5)
 
 
 def test_a_benchmarks_image_is_run_once_however_crowded(monkeypatch):

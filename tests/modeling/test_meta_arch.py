@@ -113,6 +113,16 @@ def test_defe_cannot_be_left_out_alone(left_out, culprit):
 
 
 @torch.no_grad()
+def test_the_cutoff_is_the_score_of_the_last_token_within_the_budget():
+    model, image = make_model().eval(), as_input(make_scene(1, 96, 96).image)["image"][None]
+    selector, pyramid = model.queries, model.network(image).pyramid
+    tokens = torch.cat([level[0].flatten(1).T for level in pyramid.levels])[selector.anchors(pyramid).eligible]
+    ranked = selector.class_head(selector.embed(tokens)).amax(1).sigmoid().sort(descending=True).values
+    assert len(ranked) > selector.budget
+    torch.testing.assert_close(model.detect(image).cutoff[0], ranked[selector.budget - 1], rtol=1e-5, atol=0)
+
+
+@torch.no_grad()
 def test_duplicates_are_dropped_as_ordinary_nms_drops_them():
     model, item = make_model("model.duplicate_iou=null").eval(), as_input(make_scene(1, 96, 96).image)
     everything = model([item])[0]["instances"]

@@ -44,7 +44,7 @@ class QuerySelector(nn.Module):
         logits = self.class_head(content).float()
         boxes = self.boxes(content, anchors)
 
-        candidates = boxes.detach()
+        candidates, cutoff = boxes.detach(), logits[:, -1].detach().amax(-1).sigmoid()
         kept = valid = torch.ones_like(boxes[..., 0], dtype=torch.bool)
         if self.paqi is not None:
             assert pyramid.windows is not None
@@ -58,7 +58,7 @@ class QuerySelector(nn.Module):
             )
             index, valid = compact(kept, self.bucket)
             content, logits, boxes = (take(x, index) for x in (content, logits, boxes))
-        return Proposals(Queries(content.detach(), boxes.detach(), valid), logits, boxes, candidates, kept)
+        return Proposals(Queries(content.detach(), boxes.detach(), valid), logits, boxes, candidates, kept, cutoff)
 
     def anchors(self, pyramid: Pyramid) -> Anchors:
         shapes = tuple((level.shape[2], level.shape[3]) for level in pyramid.levels)
