@@ -24,7 +24,7 @@ def run(args: Namespace) -> None:
     cfg = load_config("demo", [f"dataset.path={output / 'scenes'}", f"train.output_dir={output}", *args.overrides])
 
     print(f"Drawing {sum(map(len, _SEEDS.values()))} scenes into {output / 'scenes'}", flush=True)
-    write_scenes(output / "scenes", _SEEDS)
+    write_scenes(output / "scenes", _SEEDS, packed=_SEEDS["train"][::3])
     scores = runs.train(cfg)
 
     predictor = Predictor(folder.final, device=cfg.train.device)

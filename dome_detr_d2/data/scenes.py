@@ -1,6 +1,6 @@
 """Seeded aerial scenes for the demo and the tests: fields, roads, bushes and sheds, with four kinds of tiny object."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 import cv2
@@ -12,6 +12,7 @@ from .mapper import Sample
 
 Random = np.random.Generator
 
+_CLASS_SHARES = (0.3, 0.36, 0.17, 0.17)
 _ZOOM = 4  # Objects are drawn this much larger and then shrunk, for soft edges.
 _GROUNDS = np.array([(96, 118, 72), (138, 128, 92), (78, 98, 66), (124, 134, 88), (112, 100, 80)])
 _PAINTS = np.array([(236, 236, 240), (196, 44, 40), (48, 84, 190), (28, 28, 34), (186, 192, 200)])
@@ -68,6 +69,12 @@ _SPRITES: dict[str, Callable[[Random], np.ndarray]] = {"person": _person, "car":
 CLASS_NAMES = tuple(_SPRITES)
 
 
+def _sprite(rng: Random, kind: int, turns: int | None = None) -> np.ndarray:
+    """RGBA at the scene's resolution."""
+    sprite = np.rot90(_SPRITES[CLASS_NAMES[kind]](rng), rng.integers(4) if turns is None else turns)
+    return sprite.reshape(len(sprite) // _ZOOM, _ZOOM, -1, _ZOOM, 4).mean((1, 3))
+
+
 def _ground(rng: Random, height: int, width: int) -> np.ndarray:
     """Everything that is not an object. The bushes, stones and sheds are of the objects' size."""
     amount = max(1, height * width // 320**2)
@@ -96,28 +103,45 @@ def _ground(rng: Random, height: int, width: int) -> np.ndarray:
     return ground + np.asarray(texture)[..., None]
 
 
-def make_scene(seed: int, height: int = 320, width: int = 320, count: int | None = None) -> Sample:
-    """Up to `count` objects, in groups. By default one scene in ten has none, and the others 1-110 for each 320² px."""
+def make_scene(seed: int, height: int = 320, width: int = 320, count: int | None = None, packs: int = 0) -> Sample:
+    """Up to `count` objects, in groups. By default one scene in ten has none, and the others 1-110 for each 320² px.
+
+    Those keep a pixel apart. Each of `packs` adds a few rows of objects that touch.
+    """
     rng = np.random.default_rng(seed)
     image = _ground(rng, height, width)
     if count is None:
         count = 0 if rng.random() < 0.1 else int((1 + 110 * rng.random() ** 2) * height * width / 320**2) + 1
     group_centres = rng.uniform(0, (width, height), (count // 14 + 1, 2))
     taken = np.zeros((height, width), bool)
-    boxes, classes = [], []
+    boxes: list[list[int]] = []
+    classes: list[int] = []
+
+    def place(sprite: np.ndarray, kind: int, x: int, y: int, gap: int) -> bool:
+        h, w = sprite.shape[:2]
+        if not (0 < x < width - w and 0 < y < height - h) or taken[y - gap : y + h + gap, x - gap : x + w + gap].any():
+            return False
+        cover = sprite[..., 3:] / 255
+        image[y + 1 : y + h + 1, x + 1 : x + w + 1] *= 1 - 0.35 * cover  # Its shadow.
+        image[y : y + h, x : x + w] = image[y : y + h, x : x + w] * (1 - cover) + sprite[..., :3]
+        taken[y : y + h, x : x + w] = True
+        boxes.append([x, y, x + w, y + h])
+        classes.append(kind)
+        return True
+
+    for _ in range(packs):
+        kind, turns = rng.choice(len(CLASS_NAMES), p=_CLASS_SHARES), int(rng.integers(4))
+        left, y = rng.integers((width, height)).tolist()
+        for _ in range(rng.integers(3, 7)):
+            row, x = [_sprite(rng, kind, turns) for _ in range(rng.integers(4, 7))], left
+            for sprite in row:
+                place(sprite, kind, x, y, gap=0)
+                x += sprite.shape[1]
+            y += max(map(len, row))
     for _ in range(count):
-        kind = rng.choice(len(CLASS_NAMES), p=[0.3, 0.36, 0.17, 0.17])
-        sprite = np.rot90(_SPRITES[CLASS_NAMES[kind]](rng), rng.integers(4))
-        h, w = sprite.shape[0] // _ZOOM, sprite.shape[1] // _ZOOM
-        sprite = sprite.reshape(h, _ZOOM, w, _ZOOM, 4).mean((1, 3))
+        sprite = _sprite(rng, kind := rng.choice(len(CLASS_NAMES), p=_CLASS_SHARES))
         for x, y in rng.normal(rng.choice(group_centres), 30, (5, 2)).astype(int).tolist():
-            if 0 < x < width - w and 0 < y < height - h and not taken[y - 1 : y + h + 1, x - 1 : x + w + 1].any():
-                cover = sprite[..., 3:] / 255
-                image[y + 1 : y + h + 1, x + 1 : x + w + 1] *= 1 - 0.35 * cover  # Its shadow.
-                image[y : y + h, x : x + w] = image[y : y + h, x : x + w] * (1 - cover) + sprite[..., :3]
-                taken[y : y + h, x : x + w] = True
-                boxes.append([x, y, x + w, y + h])
-                classes.append(kind)
+            if place(sprite, kind, x, y, gap=1):
                 break
     image = image * rng.uniform(0.8, 1.1) + rng.normal(0, 3, image.shape)
     return Sample(
@@ -125,14 +149,14 @@ def make_scene(seed: int, height: int = 320, width: int = 320, count: int | None
     )
 
 
-def write_scenes(root: Path, seeds: dict[str, range], side: int = 320) -> None:
-    """A COCO folder with one split for each entry of `seeds`."""
+def write_scenes(root: Path, seeds: dict[str, range], side: int = 320, packed: Container[int] = ()) -> None:
+    """A COCO folder with one split for each entry of `seeds`. The scenes of the seeds in `packed` get packs."""
     for split, split_seeds in seeds.items():
         (root / split).mkdir(parents=True, exist_ok=True)
         images: list[dict] = []
         annotations: list[dict] = []
         for seed in split_seeds:
-            scene = make_scene(seed, side, side)
+            scene = make_scene(seed, side, side, packs=2 * (seed in packed))
             Image.fromarray(scene.image).save(root / split / f"{seed:05}.png", compress_level=0)
             images.append({"id": seed, "file_name": f"{seed:05}.png", "width": side, "height": side})
             for (x0, y0, x1, y1), kind in zip(scene.boxes.tolist(), scene.classes.tolist(), strict=True):
