@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from .errors import UserError
-from .openmp import stop_spinning
+from .openmp import limit_spinning
 
 if find_spec("detectron2") is None:
     raise ImportError(
@@ -12,7 +12,7 @@ if find_spec("detectron2") is None:
         "or build it from https://github.com/facebookresearch/detectron2. In a checkout, ./run does this for you."
     )
 
-stop_spinning()
+limit_spinning()
 
 if TYPE_CHECKING:
     from .inference import Predictor

@@ -27,12 +27,11 @@ def test_loading_a_config_prints_nothing():
 
 
 @pytest.mark.parametrize(
-    ("variables", "policy"),
-    [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE"), ({"KMP_BLOCKTIME": "7"}, "None")],
+    ("variables", "block_time"), [({}, "1"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "None"), ({"KMP_BLOCKTIME": "7"}, "7")]
 )
-def test_waiting_threads_sleep_unless_the_user_says_otherwise(variables, policy):
-    program = "import dome_detr_d2, os; print(os.environ.get('OMP_WAIT_POLICY'))"
-    assert python(program, **variables).stdout.split() == [policy]
+def test_waiting_threads_soon_sleep_unless_the_user_says_otherwise(variables, block_time):
+    program = "import dome_detr_d2, os; print(os.environ.get('KMP_BLOCKTIME'))"
+    assert python(program, **variables).stdout.split() == [block_time]
 
 
 def test_threads_sleep_and_keep_their_number_if_torch_ran_first():
@@ -40,7 +39,7 @@ def test_threads_sleep_and_keep_their_number_if_torch_ran_first():
     block_time, threads = python(f"{program}; {BLOCK_TIME}; print(torch.get_num_threads())").stdout.split()
     if block_time == "None":
         pytest.skip("GNU's OpenMP cannot be told once it is loaded.")
-    assert (block_time, threads) == ("0", "3")
+    assert (block_time, threads) == ("1", "3")
 
 
 def test_a_killed_rank_gets_one_message(scenes, tmp_path):

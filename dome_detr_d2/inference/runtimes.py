@@ -63,8 +63,6 @@ def _onnxruntime(model: bytes) -> Session:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 4  # Errors come as exceptions too.
-    if os.environ.get("OMP_WAIT_POLICY", "").upper() != "ACTIVE":  # See `stop_spinning`.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return lambda images: session.run(None, {"images": images})
 
