@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..data.classes import Classes
@@ -16,6 +17,8 @@ from .architecture import build
 logger = logging.getLogger(__name__)
 
 _ONE_ROW_A_CLASS = re.compile(r"\.class_(head|heads\.\d+|embedding)\.(weight|bias)$")
+# A file without these was trained on values from 0 to 1.
+_NO_NORMALIZATION = {"backbone.pixel_mean": torch.zeros(3, 1, 1), "backbone.pixel_std": torch.ones(3, 1, 1)}
 
 
 def has_class_rows(key: str) -> bool:
@@ -72,6 +75,7 @@ def load_whole(model: DomeDETR, weights: dict[str, Tensor], source: str) -> None
     expected = model.state_dict()
     denoiser = {key: value for key, value in expected.items() if key.startswith("denoiser.")}
     weights = denoiser | {key: value for key, value in weights.items() if denoiser or not key.startswith("denoiser.")}
+    weights = {key: tensor for key, tensor in _NO_NORMALIZATION.items() if key in expected} | weights
     problems = {
         "missing": [key for key in expected if key not in weights],
         "not in the model": [key for key in weights if key not in expected],

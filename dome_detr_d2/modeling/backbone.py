@@ -52,10 +52,16 @@ class _FourLevels(Backbone):
 class TimmBackbone(_FourLevels):
     """Any convolutional timm model whose last four feature maps have strides 4, 8, 16 and 32.
 
+    It takes values from 0 to 1 and normalises them as its ImageNet weights expect. HGNetv2 takes them as they are,
+    as in the paper.
+
     Args:
         name: timm's name for it, such as `hgnetv2_b0.ssld_stage1_in22k_in1k` or `resnet18.a1_in1k`.
         weights: "imagenet" to download that name's weights, the path of a file that holds them, or "random".
     """
+
+    pixel_mean: Tensor | None
+    pixel_std: Tensor
 
     def __init__(self, *, name: str, weights: str) -> None:
         name = name.removeprefix("timm/")
@@ -78,6 +84,13 @@ class TimmBackbone(_FourLevels):
         if weights not in ("imagenet", "random"):
             _load_file(body, weights, name)
         super().__init__(body)
+        # Buffers, so that a checkpoint keeps the values that it was trained with.
+        for key in ("mean", "std"):
+            values = None if name.startswith("hgnetv2") else torch.tensor(body.pretrained_cfg[key]).view(-1, 1, 1)
+            self.register_buffer(f"pixel_{key}", values)
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return super().forward(images if self.pixel_mean is None else (images - self.pixel_mean) / self.pixel_std)
 
 
 class SlimHGNetV2(_FourLevels):

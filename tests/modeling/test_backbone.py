@@ -2,8 +2,10 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from torchvision.transforms.functional import normalize
 
 from dome_detr_d2 import UserError
+from dome_detr_d2.checkpoint.checkpoint import load_whole
 from dome_detr_d2.modeling import TimmBackbone
 
 from ..helpers import make_model
@@ -39,6 +41,17 @@ def test_weights_load_by_name():
         (256, 16),
         (512, 32),
     ]
+
+
+@torch.no_grad()
+def test_other_backbones_get_the_values_that_their_weights_expect_unless_trained_without():
+    model = make_model("model.backbone.name=resnet10t", "model.backbone.weights=random", config="custom/dome_s").eval()
+    images, body = torch.rand(1, 3, 64, 64), model.backbone.body
+    imagenet = normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    torch.testing.assert_close(model.backbone(images)["res5"], body(imagenet)[-1])
+
+    load_whole(model, {key: x for key, x in model.state_dict().items() if "pixel_" not in key}, "An earlier file")
+    torch.testing.assert_close(model.backbone(images)["res5"], body(images)[-1])
 
 
 def test_a_failed_download_stops_with_the_ways_out(monkeypatch):
