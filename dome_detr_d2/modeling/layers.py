@@ -1,14 +1,19 @@
 """Small blocks that the neck and the decoder share."""
 
 import math
+from contextlib import nullcontext
 from itertools import pairwise
 
 import torch
 from detectron2.layers import Conv2d
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..ops.linear import linear
+
+# Not cuDNN's, which recent GPUs prefer: it builds a plan for each new shape, and our shapes follow the images.
+ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Linear(nn.Linear):
@@ -103,7 +108,9 @@ class SelfAttention(nn.Module):
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (query, key, value))
         # As numbers: exported, a boolean mask gets a check for NaN that keeps runtimes from fusing the attention.
         mask = None if visible is None else torch.where(visible[:, None], 0.0, -torch.inf).to(query.dtype)
-        return self.output(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
+        with sdpa_kernel(ATTENTION_BACKENDS) if query.is_cuda else nullcontext():
+            attended = F.scaled_dot_product_attention(query, key, value, mask)
+        return self.output(attended.transpose(1, 2).flatten(2))
 
 
 class EncoderLayer(nn.Module):

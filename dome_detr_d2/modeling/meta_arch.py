@@ -93,12 +93,10 @@ class DomeDETR(nn.Module):
         pyramid = self.neck(levels, (images.shape[2], images.shape[3]))
         proposals = self.queries(pyramid)
         if copies is None:
-            predictions = self.decoder(pyramid, proposals.queries, proposals.queries.valid[:, None])
-            return Outputs(pyramid, proposals, predictions, copy_predictions=None)
-
-        predictions = self.decoder(pyramid, *prepend_copies(copies, proposals.queries))
-        split = copies.objects.shape[1]
-        return Outputs(pyramid, proposals, predictions[split:], copy_predictions=predictions[:split])
+            queries, visible = proposals.queries, proposals.queries.valid[:, None]
+        else:
+            queries, visible = prepend_copies(copies, proposals.queries)
+        return Outputs(pyramid, proposals, self.decoder(pyramid, queries, visible))
 
     def losses(self, batched_inputs: list[dict[str, Any]]) -> dict[str, Tensor]:
         """Each loss for each output, as `Criterion` gives them."""
@@ -118,15 +116,17 @@ class DomeDETR(nn.Module):
         """The detections for RGB images (B, 3, height, width) from 0 to 255, in evaluation mode."""
         return top_detections(self.network(images), self.duplicate_iou)
 
-    def pad_counts(self, *, windows: int, queries: int) -> None:
-        """Pads the active windows and the queries to multiples of these. The results stay the same."""
+    def pad_counts(self, *, windows: int = 16, queries: int = 128) -> None:
+        """Pads the windows and the queries to multiples of these, so that a GPU meets few shapes. Results stay."""
         self.queries.bucket = queries
+        if self.denoiser is not None:
+            self.denoiser.bucket = queries
         if self.neck.mwas is not None:
             self.neck.mwas.bucket = windows
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """`torch.compile` for each stage between the steps that wait for the host, so that no graph has a break."""
-        self.pad_counts(windows=8, queries=64)
+        self.pad_counts()
         mwas = self.neck.mwas and self.neck.mwas.encoder
         for stage in (self.backbone, self.neck.defe, mwas, self.neck.fusion, self.decoder):
             if stage is not None:

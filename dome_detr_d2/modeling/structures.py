@@ -87,10 +87,6 @@ class Predictions:
     pre_boxes: Tensor  # (B, Q, 4)
     valid: Tensor  # (B, Q) bool
 
-    def __getitem__(self, queries: slice) -> "Predictions":
-        by_layer = (x[:, :, queries] for x in (self.logits, self.boxes, self.edges))
-        return Predictions(*by_layer, *(x[:, queries] for x in (self.pre_logits, self.pre_boxes, self.valid)))
-
 
 @dataclass
 class Outputs:
@@ -98,8 +94,7 @@ class Outputs:
 
     pyramid: Pyramid
     proposals: Proposals
-    predictions: Predictions
-    copy_predictions: Predictions | None  # For the denoising copies, if there were any.
+    predictions: Predictions  # For the denoising copies, if there were any, and then for the proposals.
 
 
 class Found(NamedTuple):

@@ -73,13 +73,20 @@ def test_padding_adds_nothing_to_any_loss():
     outputs = model.network(torch.stack([item["image"] for item in batch]), copies)
 
     def scrambled(predictions):
-        assert not predictions.valid.all()
         fields = {name: getattr(predictions, name).clone() for name in ("logits", "boxes", "edges")}
         for values in fields.values():
             values[:, ~predictions.valid] = torch.rand_like(values[:, ~predictions.valid])
         return replace(predictions, **fields)
 
-    other = replace(
-        outputs, predictions=scrambled(outputs.predictions), copy_predictions=scrambled(outputs.copy_predictions)
-    )
+    assert not outputs.proposals.queries.valid.all() and not copies.queries.valid.all()
+    other = replace(outputs, predictions=scrambled(outputs.predictions))
     torch.testing.assert_close(*(model.criterion(x, targets, copies, None) for x in (outputs, other)))
+
+
+def test_padded_counts_change_no_loss():
+    model = make_model(config=PAPER_RECIPE)
+    model.denoiser.add_noise = lambda classes, boxes, negative: (classes, boxes + 0.01 * negative[:, None])
+    batch = [training_input(random_corners(n)) for n in (7, 2)]
+    expected = model(batch)
+    model.pad_counts(windows=4, queries=32)
+    torch.testing.assert_close(model(batch), expected, rtol=1e-4, atol=1e-5)

@@ -22,15 +22,17 @@ class Denoiser(nn.Module):
         self.budget = budget
         self.max_objects = max_objects
         self.label_noise = label_noise
+        self.bucket = 1  # The copies are padded to a multiple of this.
         self.class_embedding = nn.Embedding(num_classes, width)
 
     def forward(self, targets: Targets) -> Copies:
         n = min(targets.valid.shape[1], self.max_objects)
-        groups = max(1, self.budget // n)
-        objects = self._choose(targets.valid, n).repeat(1, 2 * groups)
-        negative = torch.arange(objects.shape[1], device=objects.device) // n % 2 == 1
+        count = 2 * n * max(1, self.budget // n)
+        place = torch.arange(count + -count % self.bucket, device=targets.valid.device)
+        objects, negative = self._choose(targets.valid, n)[:, place % n], place // n % 2 == 1
 
         classes, boxes, valid = (take(x, objects) for x in (targets.classes, targets.boxes, targets.valid))
+        valid = valid & (place < count)
         classes, boxes = self.add_noise(classes, boxes, negative)
         queries = Queries(self.class_embedding(classes), boxes, valid)
         return Copies(queries, objects.masked_fill(negative | ~valid, -1), group_size=2 * n)

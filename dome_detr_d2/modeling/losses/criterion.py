@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from detectron2.utils import comm
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ...ops.boxes import generalized_iou, iou, to_corners
 from ...ops.indexing import take
@@ -21,11 +22,12 @@ PER_PIXEL_LOSSES = ("loss_drfl",)  # The others are means over objects or their 
 
 @dataclass
 class Divisors:
-    """What the sums over one set of queries are divided by."""
+    """What each query's losses are divided by (Q,): counts over the copies, or over the ordinary queries."""
 
     objects: Tensor  # For VFL.
     pairs: Tensor  # For the box losses.
     others: Tensor  # For DDF's mean over the queries without an object.
+    balance: Tensor  # (2,): DDF weighs paired queries against the others by the roots of the ordinary ones' numbers.
 
 
 class Criterion(nn.Module):
@@ -62,28 +64,23 @@ class Criterion(nn.Module):
         that end in `_dn` are for the denoising copies.
         """
         predictions, proposals = outputs.predictions, outputs.proposals
-        logits = torch.cat([predictions.logits, predictions.pre_logits[None], proposals.logits[None]])
-        boxes = torch.cat([predictions.boxes, predictions.pre_boxes[None], proposals.boxes[None]])
-        matches = self.matcher(logits, boxes, predictions.valid, targets)
-        union = union_of(matches)
+        copied = targets.classes[:, :0] if copies is None else copies.objects
+        start = copied.shape[1]  # Copies and ordinary queries go through the same operators, which halves their number.
+        own_logits, own_boxes = (F.pad(x, (0, 0, start, 0))[None] for x in (proposals.logits, proposals.boxes))
+        logits = torch.cat([predictions.logits, predictions.pre_logits[None], own_logits])
+        boxes = torch.cat([predictions.boxes, predictions.pre_boxes[None], own_boxes])
+        matches = self.matcher(logits[:, :, start:], boxes[:, :, start:], proposals.queries.valid, targets)
+        union = torch.cat([copied, union_of(matches)], dim=1)
+        matches = torch.cat([copied.expand(len(matches), -1, -1), matches], dim=2)
         if self.dense is not None:
             logits, boxes, matches = logits[:-1], boxes[:-1], matches[:-1]
 
-        one_to_one = isinstance(self.matcher, HungarianMatcher)
-        divisors = _count(targets.valid if one_to_one else union >= 0, union, predictions.valid)
-        # DDF balances paired queries against the others by the roots of their numbers, for the copies too.
-        balance = torch.stack([divisors.pairs, divisors.others]).sqrt()
-        balance = balance / balance.sum()
-        losses = self._losses(predictions, logits, boxes, matches, union, targets, divisors, balance)
-
-        if copies is not None and (denoised := outputs.copy_predictions) is not None:
-            logits = torch.cat([denoised.logits, denoised.pre_logits[None]])
-            boxes = torch.cat([denoised.boxes, denoised.pre_boxes[None]])
-            matches = copies.objects.expand(len(logits), -1, -1)
-            divisors = _count(copies.objects >= 0, copies.objects, denoised.valid)
-            copy_losses = self._losses(denoised, logits, boxes, matches, copies.objects, targets, divisors, balance)
-            losses |= {f"{name}_dn": loss for name, loss in copy_losses.items()}
-
+        divisors = self._divisors(union, predictions.valid, targets, start)
+        by_query = self._losses(predictions, logits, boxes, matches, union, targets, divisors)
+        losses = {name: loss[:, start:].sum(1) for name, loss in by_query.items()}
+        if copies is not None:
+            decoded = len(predictions.logits) + 1  # The query selector has no output for the copies.
+            losses |= {f"{name}_dn": loss[:decoded, :start].sum(1) for name, loss in by_query.items()}
         if outputs.pyramid.density is not None and density is not None:
             losses["loss_drfl"] = self.weights["drfl"] * self.drfl(outputs.pyramid.density, density)[None]
         return losses
@@ -95,6 +92,18 @@ class Criterion(nn.Module):
         pairs = _mean_over_ranks(sums.pop("pairs")[None])
         return {f"loss_{name}_dense": self.weights[name] * total / pairs for name, total in sums.items()}
 
+    def _divisors(self, union: Tensor, valid: Tensor, targets: Targets, start: int) -> Divisors:
+        """The queries before `start` are the denoising copies."""
+        paired = union >= 0
+        by_query = torch.stack([paired, paired, valid & ~paired]).sum(1)
+        counts = torch.stack([by_query[:, :start].sum(1), by_query[:, start:].sum(1)], dim=1)
+        if isinstance(self.matcher, HungarianMatcher):  # The outputs' matches differ, so there are more pairs.
+            counts[0, 1] = targets.valid.sum()
+        counts = _mean_over_ranks(counts)
+        is_ordinary = torch.arange(union.shape[1], device=union.device) >= start
+        objects, pairs, others = counts[:, is_ordinary.long()]
+        return Divisors(objects, pairs, others, balance=F.normalize(counts[1:, 1].sqrt(), p=1, dim=0))
+
     def _losses(
         self,
         predictions: Predictions,
@@ -104,9 +113,8 @@ class Criterion(nn.Module):
         union: Tensor,
         targets: Targets,
         divisors: Divisors,
-        balance: Tensor,
     ) -> dict[str, Tensor]:
-        """Classes are learnt from each output's own `matches` (outputs, B, Q), and boxes from their `union` (B, Q)."""
+        """Each loss (outputs, Q). Classes are learnt from each output's own `matches`, and boxes from their `union`."""
         corners = to_corners(boxes)
         image = torch.arange(len(union), device=union.device)[:, None]
         own_classes = targets.classes[image, matches].masked_fill(matches < 0, -1)
@@ -120,19 +128,16 @@ class Criterion(nn.Module):
         edge_weight = iou(corners[: len(predictions.edges)].detach(), true_corners) * pair_weight
         other_weight = predictions.logits[-1].detach().amax(-1).sigmoid() * other / divisors.others
         true_bins = self.bins.encode(true_boxes, predictions.pre_boxes.detach())
+        for_pairs, for_others = divisors.balance
 
         by_query = {
             "vfl": class_loss(logits, quality, is_true, self.focal) * (predictions.valid / divisors.objects),
             "l1": (boxes - true_boxes).abs().sum(-1) * pair_weight,
             "giou": (1 - generalized_iou(corners, true_corners)) * pair_weight,
             "fgl": fine_grained_localization(predictions.edges, *true_bins) * edge_weight,
-            "ddf": distillation(predictions.edges) * (balance[0] * edge_weight[:-1] + balance[1] * other_weight),
+            "ddf": distillation(predictions.edges) * (for_pairs * edge_weight[:-1] + for_others * other_weight),
         }
-        return {f"loss_{name}": self.weights[name] * loss.sum((1, 2)) for name, loss in by_query.items()}
-
-
-def _count(objects: Tensor, pairs: Tensor, valid: Tensor) -> Divisors:
-    return Divisors(*_mean_over_ranks(torch.stack([objects.sum(), (pairs >= 0).sum(), (valid & (pairs < 0)).sum()])))
+        return {f"loss_{name}": self.weights[name] * loss.sum(1) for name, loss in by_query.items()}
 
 
 def _mean_over_ranks(counts: Tensor) -> Tensor:

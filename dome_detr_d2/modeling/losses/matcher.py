@@ -1,5 +1,6 @@
 """Matches every output's queries to the objects."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...ops.boxes import generalized_iou, iou, to_corners
+from ...threads import count_cores
 from ..structures import Targets
 
 _LEAST_IOU = 0.05
+_MOST_THREADS = 8
 
 
 @dataclass(kw_only=True)
@@ -43,13 +46,18 @@ class HungarianMatcher:
             for i, count in enumerate(targets.counts)
         ]
         # A non-finite cost must reach the trainer as a non-finite loss, not end the run inside SciPy.
-        by_image = torch.cat(costs, dim=1).nan_to_num_(0, 0, 0).cpu().split(targets.counts, dim=1)
-
+        on_host = torch.cat(costs, dim=1).nan_to_num_(0, 0, 0).to("cpu", non_blocking=True)
+        num_queries = valid.sum(1).tolist()  # The one wait: when these have arrived, so have the costs.
+        by_image = [own.numpy() for own in on_host.split(targets.counts, dim=1)]
         matches = np.full(tuple(logits.shape[:3]), -1)
-        for image, (image_costs, num_queries) in enumerate(zip(by_image, valid.sum(1).tolist(), strict=True)):
-            for output, cost in enumerate(image_costs.numpy()):
-                objects, queries = linear_sum_assignment(cost[:, :num_queries])  # Padding comes last.
-                matches[output, image, queries] = objects
+
+        def solve(output: int, image: int) -> None:
+            objects, queries = linear_sum_assignment(by_image[image][output, :, : num_queries[image]])  # No padding.
+            matches[output, image, queries] = objects
+
+        # The device is idle meanwhile. SciPy releases the GIL.
+        with ThreadPoolExecutor(min(count_cores(), _MOST_THREADS)) as pool:
+            list(pool.map(solve, *np.indices(matches.shape[:2]).reshape(2, -1)))
         return torch.from_numpy(matches).to(logits.device, non_blocking=True)
 
     def _cost(self, class_cost: Tensor, boxes: Tensor, true_classes: Tensor, true_boxes: Tensor) -> Tensor:
