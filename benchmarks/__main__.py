@@ -22,9 +22,7 @@ def main() -> None:
     parser.add_argument("--visdrone", type=Path, metavar="DIR", help="a split's folder, for the rows on real images")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument(
-        "--precision", default="float32", help="our Predictor's. Our training uses train.precision=auto"
-    )
+    parser.add_argument("--precision", default="tf32", help="our Predictor's. Our training uses train.precision=auto")
     parser.add_argument("--compile", action="store_true", help="torch.compile for our side")
     parser.add_argument("--repeats", type=int, default=5, help="timed turns; half as many for the slow parts")
     args = parser.parse_args()

@@ -10,12 +10,12 @@ import torch
 from detectron2.config import instantiate
 from detectron2.structures import Boxes, Instances
 
+from dome_detr_d2.allocator import keep_freed_memory
 from dome_detr_d2.checkpoint.released import convert_weights
 from dome_detr_d2.config import load_config
 from dome_detr_d2.data.density import density_target
 from dome_detr_d2.ops.boxes import to_centres
-from dome_detr_d2.precision import choose_dtype
-from dome_detr_d2.runtime import keep_freed_memory
+from dome_detr_d2.precision import Precision
 from tests.parity.inputs import released_state, scene
 
 from .harness import Job, race, without_allocator_settings
@@ -40,11 +40,11 @@ def ours(model: str, args: Namespace) -> Job:
     network.load_state_dict(convert_weights(released_state(model), range(cfg.num_classes)))
     if args.compile:
         network.compile()
-    dtype = choose_dtype("auto", device)
+    precision = Precision.choose("auto", device)
 
     def step(batch: list[dict]) -> float:
         network.zero_grad()
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        with precision.autocast():
             loss = sum(network(batch).values())
         loss.backward()
         return loss.item()

@@ -24,7 +24,6 @@ train.checkpointer.period = None  # Once an epoch.
 dataloader.preprocessing = L(Preprocessing)(
     size="${dataset.input_size}", stretch=default(True), tile=default(800), overlap=default(0.25)
 )
-dataloader.train.num_workers = 4
 dataloader.train.mapper.augmentations = [
     L(RandomView)(
         size="${dataset.input_size}",

@@ -12,7 +12,7 @@ dataloader = {
         dataset=L(get_records)(name="${dataset.train}"),
         mapper=L(TrainingMapper)(augmentations=[], absolute_density="${oc.select:model.neck.defe.absolute,false}"),
         total_batch_size=8,
-        num_workers=2,
+        num_workers=4,  # For each GPU. docs/cluster.md says how many samples they make.
     ),
     "test": L(EvalLoader)(dataset=L(get_records)(name="${dataset.eval}"), batch_size=4, num_workers=2),
     "evaluator": L(TinyObjectEvaluator)(dataset_name="${dataset.eval}", protocol="aitod"),

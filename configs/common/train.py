@@ -5,11 +5,13 @@ train = {
     "init_checkpoint": "",  # One of ours or one of the authors'. It replaces the backbone's ImageNet weights.
     "max_iter": 10000,
     "seed": default(0),  # -1 draws one.
-    "device": "auto",  # CUDA if there is one.
-    "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, bfloat16, float16.
+    "device": "auto",  # CUDA if there is one. Several processes run on the CPU only with "cpu".
+    "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, tf32, bfloat16, float16.
+    "eval_precision": "tf32",  # As in `Predictor`: float32 on a CPU.
     "compile": False,  # torch.compile. It takes minutes to start, and needs a C++ compiler.
     "accumulation_steps": 1,  # Each process works through its share of the batch in this many parts.
     "freeze_batch_norm": False,
+    "sync_batch_norm": "auto",  # Between GPUs that have fewer than four images each. Or always, never.
     "clip_norm": 0.1,
     "max_skipped_steps": 20,  # This many non-finite steps in a row stop the run.
     "ema": {"decay": 0.9999, "ramp": 1000},

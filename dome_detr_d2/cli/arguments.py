@@ -41,7 +41,7 @@ def _train(parser: ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="continue the run in train.output_dir, if there is one")
     parser.add_argument("--eval-only", action="store_true", help="evaluate train.init_checkpoint")
     parser.add_argument(
-        "--num-gpus", type=int, default=1, help="processes on each machine: GPUs, or else CPU processes"
+        "--num-gpus", type=int, default=1, help="GPUs on each machine; with train.device=cpu, CPU processes"
     )
     parser.add_argument("--num-machines", type=int, default=1)
     parser.add_argument("--machine-rank", type=int, default=0, help="this machine's number, from 0")
@@ -67,7 +67,9 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--levels", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for images above 8 bits")
     parser.add_argument("--explain", action="store_true", help="also draw the density, active windows and queries")
     parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: CUDA if there is one)")
-    parser.add_argument("--precision", default="float32", help="float32 (the default), bfloat16 or float16")
+    parser.add_argument(
+        "--precision", default="tf32", help="tf32 (the default; float32 on a CPU), float32, bfloat16 or float16"
+    )
     parser.add_argument("--compile", action="store_true", help="use torch.compile, which takes minutes to start")
     parser.add_argument("--runtime", help="for an export: openvino (the default, if installed) or onnxruntime")
 

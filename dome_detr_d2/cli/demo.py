@@ -6,14 +6,12 @@ from pathlib import Path
 
 from ..config import load_config
 from ..data.pictures import write_picture
-from ..data.scenes import make_scene, write_scenes
+from ..data.scenes import DEMO_SEEDS, PACKED_SEEDS, make_scene, write_scenes
 from ..engine import runs
 from ..engine.run_folder import RunFolder
 from ..errors import UserError
 from ..inference import Predictor
 from ..visualization import draw_explanation
-
-_SEEDS = {"train": range(300), "val": range(10_000, 10_060)}
 
 
 def run(args: Namespace) -> None:
@@ -23,12 +21,12 @@ def run(args: Namespace) -> None:
         raise UserError(f"{output} holds an earlier run's checkpoints. Choose another --output.")
     cfg = load_config("demo", [f"dataset.path={output / 'scenes'}", f"train.output_dir={output}", *args.overrides])
 
-    print(f"Drawing {sum(map(len, _SEEDS.values()))} scenes into {output / 'scenes'}", flush=True)
-    write_scenes(output / "scenes", _SEEDS, packed=_SEEDS["train"][::3])
+    print(f"Drawing {sum(map(len, DEMO_SEEDS.values()))} scenes into {output / 'scenes'}", flush=True)
+    write_scenes(output / "scenes", DEMO_SEEDS, packed=PACKED_SEEDS)
     scores = runs.train(cfg)
 
     predictor = Predictor(folder.final, device=cfg.train.device)
-    scenes = sorted(map(make_scene, _SEEDS["val"]), key=lambda scene: len(scene.boxes))
+    scenes = sorted(map(make_scene, DEMO_SEEDS["val"]), key=lambda scene: len(scene.boxes))
     for name, place in {"empty": 0, "sparse": 0.25, "busy": 0.65, "crowded": 1}.items():
         image = scenes[round(place * (len(scenes) - 1))].image
         bgr = image[..., ::-1]

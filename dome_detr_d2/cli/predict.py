@@ -17,6 +17,7 @@ from ..data.georeference import NotGeoreferenced, may_be_georeferenced, require_
 from ..data.images import Pixels, open_image, whole
 from ..data.pictures import write_picture
 from ..data.video import Video, video_writer
+from ..devices import describe_device
 from ..errors import UserError
 from ..evaluation.geojson import write_geojson
 from ..evaluation.results import write_coco_results
@@ -47,6 +48,7 @@ def run(args: Namespace) -> int:
     if args.explain and is_export(args.checkpoint):
         raise UserError("--explain needs a checkpoint: an export gives only detections.")
     predictor = Predictor(args.checkpoint, score_threshold=args.threshold, **{key: vars(args)[key] for key in _OPTIONS})
+    print(f"Device: {describe_device(predictor.device)}", flush=True)
     folder = OutputFolder(args.output, inputs)
     with folder.claimed(), _progress_bar(len(inputs)) as bar:
         work = _Work(predictor, folder, bar, args.explain)

@@ -6,14 +6,13 @@ from functools import partial
 from ..config import load_run_config
 from ..engine import runs
 from ..engine.launch import Cluster, launch
-from ..runtime import choose_device
 
 
 def run(args: Namespace) -> None:
     # Loaded here too, so that a mistake in it is reported once and not by every rank.
     cfg = load_run_config(args.config_file, args.overrides)
     cluster = Cluster(
-        device_type=choose_device(cfg.train.device).type,
+        device=cfg.train.device,
         processes=args.num_gpus,
         machines=args.num_machines,
         machine_rank=args.machine_rank,

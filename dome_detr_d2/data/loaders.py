@@ -1,27 +1,23 @@
 """Data loaders. A training batch depends on the seed and the iteration alone, not on workers, ranks or restarts."""
 
 import logging
-import os
-import signal
-import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-import cv2
 import numpy as np
 from detectron2.data import DatasetFromList
 from detectron2.utils import comm
-from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UnreadableImage, UserError
+from ..threads import map_ahead
 from .bands import AS_IT_IS, Rendering
 from .images import Pixels
 from .mapper import Step, TrainingMapper
 from .parts import open_record
 from .records import Record, objects_of
+from .workers import map_in_workers
 
 logger = logging.getLogger(__name__)
 
@@ -73,9 +69,12 @@ class TrainLoader:
         self.unreadable: set[str] = set()
 
     def batches(self, *, start: int, stop: int, seed: int, pin_memory: bool = False) -> Generator[Batch, None, None]:
-        """The batches of iterations `start` to `stop - 1`, in a run of `stop` iterations."""
+        """The batches of iterations `start` to `stop - 1`, in a run of `stop` iterations. The workers start at once."""
         make = partial(self._batch, max_iter=stop, seed=seed)
-        with closing(_in_workers(make, range(start, stop), self.num_workers, pin_memory)) as batches:
+        return self._reporting(map_in_workers(make, range(start, stop), self.num_workers, pin_memory))
+
+    def _reporting(self, batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
+        with closing(batches):
             for batch in batches:
                 for error in {error for item in batch for error in item.pop("unreadable", ())} - self.unreadable:
                     self.unreadable.add(error)
@@ -120,7 +119,7 @@ class EvalLoader:
     ) -> None:
         if batch_size < 1:
             raise UserError("dataloader.test.batch_size must be at least 1.")
-        share = [
+        share: list[Record] = [
             {key: record[key] for key in ("image_id", "file_name", "window", "hidden") if key in record}
             for record in dataset[comm.get_rank() :: comm.get_world_size()]
         ]
@@ -132,7 +131,8 @@ class EvalLoader:
         return len(self.groups)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _in_workers(lambda records: list(map(self._open, records)), self.groups, self.num_workers, False)
+        # In threads: in the middle of a run NCCL has started, and forking is not safe.
+        return map_ahead(lambda records: list(map(self._open, records)), self.groups, max(self.num_workers, 1))
 
     def _open(self, record: Record) -> dict[str, Any]:
         try:
@@ -146,56 +146,3 @@ def image_of(item: dict[str, Any]) -> Pixels:
     if isinstance(item["image"], UnreadableImage):
         raise item["image"]
     return item["image"]
-
-
-@dataclass
-class _Calls(Dataset):
-    function: Callable[[Any], Batch]
-
-    def __getitem__(self, argument: Any) -> Batch | UserError:
-        try:
-            return self.function(argument)
-        except UserError as error:
-            return error  # Raised in a worker, it would reach the user wrapped in a traceback.
-
-
-def _in_workers(
-    function: Callable[[Any], Batch], arguments: Sequence, num_workers: int, pin_memory: bool
-) -> Generator[Batch, None, None]:
-    loader = DataLoader(
-        _Calls(function),
-        sampler=arguments,
-        batch_size=None,
-        collate_fn=_unchanged,
-        num_workers=min(num_workers, len(os.sched_getaffinity(0))),
-        worker_init_fn=_start_worker,
-        pin_memory=pin_memory,
-        # Ranks are spawned, and their workers would be too: each would import PyTorch again.
-        multiprocessing_context="fork" if num_workers else None,
-    )
-    for result in loader:
-        if isinstance(result, UserError):
-            raise result
-        yield result
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-def _start_worker(worker: int) -> None:
-    """Ctrl-C and job schedulers signal every process. Workers must outlast that, so that training can save."""
-    parent = os.getppid()
-    cv2.setNumThreads(0)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-
-    def exit_with_the_parent() -> None:
-        # If the parent is killed, a worker can block for ever on a batch that nobody reads.
-        while os.getppid() == parent:
-            received = signal.sigtimedwait([signal.SIGTERM], 1)
-            if received is not None and received.si_pid == parent:
-                break
-        os._exit(0)
-
-    threading.Thread(target=exit_with_the_parent, daemon=True).start()

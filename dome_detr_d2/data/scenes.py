@@ -12,6 +12,8 @@ from .mapper import Sample
 
 Random = np.random.Generator
 
+DEMO_SEEDS = {"train": range(300), "val": range(10_000, 10_060)}
+PACKED_SEEDS = DEMO_SEEDS["train"][::3]
 _CLASS_SHARES = (0.3, 0.36, 0.17, 0.17)
 _ZOOM = 4  # Objects are drawn this much larger and then shrunk, for soft edges.
 _GROUNDS = np.array([(96, 118, 72), (138, 128, 92), (78, 98, 66), (124, 134, 88), (112, 100, 80)])

@@ -76,6 +76,7 @@ class Video:
             raise UserError(
                 f"Cannot read the video {self.path}: it is damaged, or in a format that FFmpeg does not read."
             )
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV 4.11 leaves it off.
         return capture
 
 

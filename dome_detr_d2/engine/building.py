@@ -1,21 +1,32 @@
-"""Builds a config's model, and lets a checkpoint settle what the config cannot know."""
+"""Builds a config's model and trainer, and lets a checkpoint settle what the config cannot know."""
 
 import copy
 import logging
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import torch
 from detectron2.config import instantiate
+from detectron2.utils import comm
 from omegaconf import DictConfig
+from timm.layers import convert_sync_batchnorm
+from torch import nn
 
 from ..checkpoint import Checkpoint, describe
 from ..data.classes import Classes
+from ..data.loaders import Batch
 from ..defaults import fill_defaults, is_set
 from ..errors import UserError
 from ..modeling import DomeDETR
+from ..precision import Precision
+from .ema import MovingAverage
 from .fitting import adopt_preprocessing, adopt_settings
+from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
+
+_IMAGES_FOR_STATISTICS = 4
 
 
 def build_trained(cfg: DictConfig, checkpoint: Checkpoint) -> DomeDETR:
@@ -56,6 +67,40 @@ def build_untrained(cfg: DictConfig) -> DomeDETR:
     if "weights" in model.backbone:
         model.backbone.weights = "random"
     return instantiate(model)
+
+
+def for_training(cfg: DictConfig, model: DomeDETR, device: torch.device, images_per_pass: int) -> DomeDETR:
+    """On its device, with its BatchNorm layers frozen, shared between the GPUs, or each GPU's own."""
+    # SyncBatchNorm waits for the device three times in each layer.
+    choices = {"auto": images_per_pass < _IMAGES_FOR_STATISTICS, "always": True, "never": False}
+    if (shares := choices.get(cfg.train.get("sync_batch_norm", "always"))) is None:
+        raise UserError(f"train.sync_batch_norm is {cfg.train.sync_batch_norm!r}; choose from {', '.join(choices)}.")
+    if device.type == "cuda" and comm.get_world_size() > 1 and not cfg.train.freeze_batch_norm:
+        model = convert_sync_batchnorm(model) if shares else model
+        logger.info(f"BatchNorm is {'synchronised between the GPUs' if shares else 'local'} (train.sync_batch_norm).")
+    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    if device.type == "cuda":
+        model.pad_counts()
+    if cfg.train.freeze_batch_norm:
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
+    return model
+
+
+def build_trainer(cfg: DictConfig, model: DomeDETR, average: MovingAverage, batches: Iterator[Batch]) -> Trainer:
+    cfg.optimizer.params.model = model
+    return Trainer(
+        model=model,
+        batches=batches,
+        optimizer=instantiate(cfg.optimizer),
+        average=average,
+        precision=Precision.choose(cfg.train.precision, model.device),
+        accumulation_steps=cfg.train.accumulation_steps,
+        clip_norm=cfg.train.clip_norm,
+        max_skipped_steps=cfg.train.max_skipped_steps,
+        seed=cfg.train.seed,
+    )
 
 
 def _adopt_preprocessing(cfg: DictConfig, checkpoint: Checkpoint) -> None:

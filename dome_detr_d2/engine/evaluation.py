@@ -34,7 +34,8 @@ class SplitEvaluation:
     def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes, skips_unreadable: bool = False) -> None:
         self.skips_unreadable = skips_unreadable
         self.model = model
-        self.detector = Detector(TorchNetwork(model), instantiate(cfg.dataloader.preprocessing))
+        network = TorchNetwork(model, cfg.train.get("eval_precision", "tf32"))
+        self.detector = Detector(network, instantiate(cfg.dataloader.preprocessing))
         self.pictures = cfg.train.get("pictures")
         self.loader = instantiate(cfg.dataloader.test)
         self.evaluator = instantiate(cfg.dataloader.evaluator)

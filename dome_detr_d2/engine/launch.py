@@ -8,7 +8,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
 
@@ -17,6 +17,7 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from detectron2.utils import comm
 
+from ..devices import DeviceName, choose_device, choose_device_type
 from ..errors import Interrupted, UserError, is_users_to_fix
 
 _TIMEOUT = timedelta(minutes=30)
@@ -31,7 +32,7 @@ class _ProcessGoneError(UserError):
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
-    device_type: str
+    device: DeviceName
     processes: int  # On each machine.
     machines: int
     machine_rank: int
@@ -64,20 +65,14 @@ def launch(main: Callable[[], object], cluster: Cluster) -> None:
     if "LOCAL_WORLD_SIZE" in os.environ and "RANK" in os.environ:
         keys = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
         rank, world_size, local_rank, processes = (int(os.environ[key]) for key in keys)
-        _check_gpus(cluster.device_type, processes)
-        _run_rank(main, cluster.device_type, "env://", rank, world_size, local_rank, processes)
+        kind = choose_device_type(cluster.device, processes) if world_size > 1 else choose_device(cluster.device).type
+        _run_rank(main, kind, "env://", rank, world_size, local_rank, processes)
     elif min(cluster.processes, cluster.machines) < 1 or not 0 <= cluster.machine_rank < cluster.machines:
         raise UserError("--num-gpus and --num-machines must be at least 1, and --machine-rank below --num-machines.")
     elif cluster.processes * cluster.machines == 1:
         main()
     else:
-        _check_gpus(cluster.device_type, cluster.processes)
-        _spawn(main, cluster)
-
-
-def _check_gpus(device_type: str, processes: int) -> None:
-    if device_type == "cuda" and processes > torch.cuda.device_count():
-        raise UserError(f"{processes} processes need as many GPUs, but PyTorch sees {torch.cuda.device_count()}.")
+        _spawn(main, replace(cluster, device=choose_device_type(cluster.device, cluster.processes)))
 
 
 def _spawn(main: Callable[[], object], cluster: Cluster) -> None:
@@ -134,7 +129,7 @@ def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url:
     rank, world_size = cluster.machine_rank * cluster.processes + local_rank, cluster.machines * cluster.processes
     try:
         with _reporting_lost_processes():
-            _run_rank(main, cluster.device_type, url, rank, world_size, local_rank, cluster.processes)
+            _run_rank(main, str(cluster.device), url, rank, world_size, local_rank, cluster.processes)
     except Interrupted as ending:
         endings.put(ending)
     except (UserError, OSError, KeyboardInterrupt) as ending:
@@ -150,6 +145,7 @@ def _run_rank(
     if device_type == "cuda":
         torch.cuda.set_device(local_rank)
     backend = "nccl" if device_type == "cuda" else "gloo"
+    # Without `device_id`, NCCL starts at its first exchange, which lets the loader fork its workers before that.
     dist.init_process_group(backend, init_method=url, rank=rank, world_size=world_size, timeout=_TIMEOUT)
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes)  # Where both Detectron2s look for the local rank.
     main()

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from collections import Counter
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -12,21 +13,19 @@ from detectron2.engine import default_writers, hooks
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from omegaconf import DictConfig
-from timm.layers import convert_sync_batchnorm
-from torch import nn
 
+from ..allocator import keep_freed_memory
 from ..checkpoint import Checkpoint, describe, read_checkpoint
 from ..data.classes import Classes
 from ..data.pictures import write_picture
 from ..data.registration import get_records
 from ..defaults import fill_defaults, is_set
+from ..devices import choose_device, describe_device
 from ..errors import UserError
 from ..files import PathLike
 from ..modeling import DomeDETR
-from ..precision import choose_dtype
-from ..runtime import choose_device, keep_freed_memory
 from ..visualization.curves import draw_curves
-from .building import adopt_architecture, build_model, build_trained, differences
+from .building import adopt_architecture, build_model, build_trained, build_trainer, differences, for_training
 from .ema import MovingAverage
 from .evaluation import SplitEvaluation
 from .fitting import fit_rendering, fit_settings
@@ -35,7 +34,6 @@ from .preparation import classes_of, is_test_split, register_datasets, resolve_l
 from .run_data import START_ANEW
 from .run_folder import RunFolder
 from .run_split import RunSplit
-from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +100,8 @@ def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.devic
     elif cfg.train.seed < 0:
         cfg.train.seed = comm.all_gather(secrets.randbelow(2**31))[0]
     seed_all_rng(cfg.train.seed)
-    model = _for_training(build_model(cfg, classes, start), device, cfg.train.freeze_batch_norm)
+    model = build_model(cfg, classes, start)
+    model = for_training(cfg, model, device, loader.batch_size // cfg.train.accumulation_steps)
     average = MovingAverage(model, **cfg.train.ema)
     if cfg.train.get("compile"):
         model.compile()
@@ -118,22 +117,12 @@ def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.devic
     if comm.is_main_process():
         LazyConfig.save(cfg, str(folder.path / "config.yaml"))
 
-    cfg.optimizer.params.model = model
+    # Before the trainer's first exchange starts NCCL, after which forking the workers is not safe.
     batches = loader.batches(
         start=first_iter, stop=cfg.train.max_iter, seed=cfg.train.seed, pin_memory=device.type == "cuda"
     )
     with closing(batches):
-        trainer = Trainer(
-            model=model,
-            batches=batches,
-            optimizer=instantiate(cfg.optimizer),
-            average=average,
-            dtype=choose_dtype(cfg.train.precision, device),
-            accumulation_steps=cfg.train.accumulation_steps,
-            clip_norm=cfg.train.clip_norm,
-            max_skipped_steps=cfg.train.max_skipped_steps,
-            seed=cfg.train.seed,
-        )
+        trainer = build_trainer(cfg, model, average, batches)
         if state:
             trainer.load_state_dict(state)
         # Evaluations take long, so the work done before each is saved too.
@@ -150,9 +139,7 @@ def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.devic
             ]
         )
         size = sum(parameter.numel() for parameter in model.parameters()) / 1e6
-        logger.info(
-            f"Training {size:.1f} M parameters for {cfg.train.max_iter} steps on {comm.get_world_size()} x {device}"
-        )
+        logger.info(f"Training {size:.1f} M parameters for {cfg.train.max_iter} steps in {trainer.precision.name}")
         trainer.train(first_iter, cfg.train.max_iter)
     if skipped := sorted(set().union(*comm.all_gather(loader.unreadable))):
         logger.warning("\n".join([f"{len(skipped)} images could not be read, and others stood in for them:", *skipped]))
@@ -162,14 +149,17 @@ def _train(cfg: DictConfig, resume: bool, folder: RunFolder, device: torch.devic
 
 
 def _start(cfg: DictConfig, log_dir: Path) -> torch.device:
+    start_logging(log_dir)
     device = choose_device(cfg.train.device)
     if device.type == "cpu":
         keep_freed_memory()
     elif device.index is not None:
-        if comm.get_world_size() > 1:
-            raise UserError("With several processes each takes its own GPU. Choose them with CUDA_VISIBLE_DEVICES.")
         torch.cuda.set_device(device)
-    start_logging(log_dir)
+    counts = Counter(comm.all_gather(describe_device(device)))
+    backend = f", over {torch.distributed.get_backend()}" if torch.distributed.is_initialized() else ""
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "a CPU build"
+    devices = " and ".join(f"{count} x {name}" for name, count in counts.items())
+    logger.info(f"Devices: {devices}{backend}. PyTorch {torch.__version__}, {build}.")
     return device
 
 
@@ -198,17 +188,6 @@ def _check_resumable(cfg: DictConfig, last: Checkpoint, steps: int) -> None:
         raise UserError(f"To resume {last.source}, repeat its command's overrides: {'; '.join(changes)}.")
     if steps > cfg.train.max_iter:
         raise UserError(f"{last.source} has had {steps} steps, more than train.max_iter.")
-
-
-def _for_training(model: DomeDETR, device: torch.device, freeze_batch_norm: bool) -> DomeDETR:
-    if device.type == "cuda" and comm.get_world_size() > 1:
-        model = convert_sync_batchnorm(model)
-    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    if freeze_batch_norm:
-        for module in model.modules():
-            if isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm):
-                module.eval()
-    return model
 
 
 def _evaluation_hook(

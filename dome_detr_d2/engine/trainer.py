@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.engine import TrainerBase, create_ddp_model
+from detectron2.engine import TrainerBase
 from detectron2.utils import comm
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint.checkpoint import load_whole
 from ..data.loaders import Batch
 from ..errors import UserError
 from ..modeling import DomeDETR
 from ..modeling.losses.criterion import PER_PIXEL_LOSSES
+from ..precision import Precision
 from .ema import MovingAverage
 
 logger = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ class Trainer(TrainerBase):
         batches: Iterator[Batch],
         optimizer: torch.optim.Optimizer,
         average: MovingAverage,
-        dtype: torch.dtype,
+        precision: Precision,
         accumulation_steps: int,
         clip_norm: float,
         max_skipped_steps: int,
@@ -50,6 +52,7 @@ class Trainer(TrainerBase):
         self.batches = batches
         self.optimizer = optimizer
         self.average = average
+        self.precision = precision
         self.accumulation_steps = accumulation_steps
         self.clip_norm = clip_norm
         self.max_skipped_steps = max_skipped_steps
@@ -57,12 +60,14 @@ class Trainer(TrainerBase):
         self.wants_to_stop = self.stopping = self.is_loading = False
 
         device = model.device
-        device_ids = [device] if device.type == "cuda" else None
-        self._parallel = create_ddp_model(model, device_ids=device_ids, broadcast_buffers=False)
-        if device.type == "cpu" and self._parallel is not model:
-            self._parallel.register_comm_hook(None, _mean_in_rank_order)
-        self._autocast = torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
-        self._scaler = torch.GradScaler(device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
+        self._parallel: Any = model
+        if torch.distributed.is_initialized():  # Of one rank too, so that a single GPU can try NCCL.
+            device_ids = [device] if device.type == "cuda" else None
+            self._parallel = DistributedDataParallel(model, device_ids, broadcast_buffers=False)
+            if device.type == "cpu":
+                self._parallel.register_comm_hook(None, _mean_in_rank_order)
+        self._parameters = list(model.parameters())
+        self._scaler = torch.GradScaler(device.type, init_scale=2.0**10, enabled=precision.name == "float16")
         self._statistics = _BufferBackup(model)
         self._skipped_in_a_row = 0
 
@@ -78,7 +83,7 @@ class Trainer(TrainerBase):
         self._statistics.save()
         losses = self.compute_gradients(batch)
         self._scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self._parameters, self.clip_norm, foreach=True)
 
         # After this exchange all ranks hold the same numbers, so they skip and stop together.
         shared = torch.stack([*losses.values(), norm, torch.full_like(norm, self.wants_to_stop)])
@@ -106,8 +111,8 @@ class Trainer(TrainerBase):
         total = torch.zeros(())
         for part, object_share in zip(parts, self._object_shares(parts), strict=True):
             waits = self._parallel is not self.model and part is not parts[-1]
-            with self._parallel.no_sync() if waits else nullcontext():
-                with self._autocast:
+            with self._parallel.no_sync() if waits else nullcontext(), self.precision.products():
+                with self.precision.autocast():
                     losses = self._parallel(part)
                 weighted = torch.stack(
                     [

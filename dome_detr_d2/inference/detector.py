@@ -9,10 +9,12 @@ from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.utils.logger import log_first_n
 
 from ..data.images import Pixels
 from ..data.preprocessing import Preprocessing
+from ..errors import UserError
 from .joining import Sightings, join_tiles
 from .network import Network
 from .tiling import Tiling
@@ -22,6 +24,7 @@ from .tiling import Tiling
 # become confident detections.
 _CROWDED_SHARE, _CONFIDENT = 1 / 3, 0.3
 _MOST_DIVISIONS = 2
+_MOST_PAIRS = 2**25  # Of candidates in a batch. NMS takes about 20 bytes for each.
 _FULL_SHARE = 0.5  # From here, a tile that is not divided gets a warning.
 
 
@@ -78,6 +81,7 @@ class Detector:
         self.network = network
         self.preprocessing = preprocessing
         self.on_progress: Callable[[float], object] = lambda share: None
+        self._most_tiles = max(_MOST_PAIRS // network.query_budget**2, 1)
 
     def __call__(self, images: Iterable[Pixels]) -> Iterator[dict[str, Any]]:
         """For each RGB image of any size: `instances` on the CPU, and the model's counts summed over the tiles.
@@ -108,7 +112,7 @@ class Detector:
                         yield _Tile(job, index, source, *self.preprocessing(source))
 
         for batch in self._batches(tiles()):
-            for tile, result in zip(batch, self._run(batch), strict=True):
+            for tile, result in zip(batch, self._run_what_fits(batch), strict=True):
                 finish(tile.job, tile.index, self._uncapped(tile, result, divisions))
             while jobs and jobs[0].is_done():
                 yield jobs.popleft()
@@ -118,8 +122,19 @@ class Detector:
         """Padding would reach a tile's features through the convolutions, so a batch has one size."""
         for (height, width, _), alike in groupby(tiles, key=lambda tile: tile.pixels.shape):
             size, rest = max(self.network.batch_pixels // (height * width), 1), iter(alike)
-            while batch := list(islice(rest, size)):
+            while batch := list(islice(rest, min(size, self._most_tiles))):
                 yield batch
+
+    def _run_what_fits(self, batch: list[_Tile]) -> list[_Result]:
+        """If the GPU's memory runs out, this batch and the later ones are halved."""
+        try:
+            return list(self._run(batch))
+        except torch.OutOfMemoryError as error:
+            if len(batch) == 1:
+                size = "{} x {} px".format(*batch[0].pixels.shape)
+                raise UserError(f"The GPU has too little free memory for one tile of {size}.") from error
+        self._most_tiles = half = min(len(batch) // 2, self._most_tiles)  # Here the failed attempt has been freed.
+        return [result for i in range(0, len(batch), half) for result in self._run_what_fits(batch[i : i + half])]
 
     def _run(self, batch: list[_Tile]) -> Iterator[_Result]:
         pixels = np.stack([tile.pixels for tile in batch])

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..errors import UserError
 from ..modeling import DomeDETR
 from ..modeling.structures import Found
+from ..precision import Precision
 
 # A CPU is fastest with a batch that its caches can hold, and a GPU with one that fills it.
 BATCH_PIXELS = {"cpu": 640**2, "cuda": 8 * 800**2}
@@ -34,16 +35,18 @@ def require_finite(found: Found, source: object) -> Found:
 class TorchNetwork:
     """`model` must be in evaluation mode. `source` is what messages call it."""
 
-    def __init__(self, model: DomeDETR, dtype: torch.dtype = torch.float32, source: object = "The model") -> None:
+    def __init__(self, model: DomeDETR, precision: str = "tf32", source: object = "The model") -> None:
         self.model = model
-        self.dtype = dtype
+        self.precision = Precision.choose(precision, model.device)
         self.source = source
+        if model.device.type == "cuda":
+            model.pad_counts()
         self.batch_pixels = BATCH_PIXELS[model.device.type]
         self.query_budget = model.queries.budget
 
     def __call__(self, tiles: np.ndarray) -> Found:
         images = self.to_device(tiles)
-        with torch.autocast(images.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with self.precision.products(), self.precision.autocast():
             return require_finite(self.model.detect(images).cpu(), self.source)
 
     def to_device(self, tiles: np.ndarray) -> Tensor:

@@ -11,13 +11,13 @@ import torch
 from detectron2.structures import Instances
 from PIL import Image
 
+from ..allocator import keep_freed_memory
 from ..checkpoint import Checkpoint, read_checkpoint
 from ..data.images import Pixels, open_image, to_rgb, whole
+from ..devices import choose_device
 from ..errors import UserError
 from ..files import PathLike
 from ..modeling.structures import Explanation
-from ..precision import choose_dtype
-from ..runtime import choose_device, keep_freed_memory
 from ..threads import map_ahead
 from .detector import Detector
 from .explanation import explain
@@ -36,7 +36,7 @@ class Predictor:
         device: CUDA if there is one, unless given.
         tile: the side of the tiles in pixels, instead of the checkpoint's. 0 takes every image whole.
         bands, levels: how multi-band and deep images become RGB, instead of the checkpoint's: see `Rendering`.
-        precision: float32; or bfloat16 or float16 for the network's features, which is faster where the device has it.
+        precision: of the network's features: float32, tf32 (the same on a CPU), bfloat16 or float16.
         compile: runs the network through `torch.compile`. The first images then take minutes.
         runtime: for an export, "openvino" or "onnxruntime". By default OpenVINO, if it is installed.
 
@@ -54,7 +54,7 @@ class Predictor:
         tile: int | None = None,
         bands: Sequence[int] | None = None,
         levels: Sequence[float] | None = None,
-        precision: str = "float32",
+        precision: str = "tf32",
         compile: bool = False,
         runtime: str | None = None,
     ) -> None:
@@ -63,17 +63,18 @@ class Predictor:
         loaded: Checkpoint | ExportedNetwork
         self.network: Network
         if is_export(checkpoint):
-            if str(device) not in ("None", "auto", "cpu") or precision != "float32" or compile:
+            if str(device) not in ("None", "auto", "cpu") or precision not in ("float32", "tf32") or compile:
                 raise UserError(
                     "An export runs on the CPU as it is. Device, precision and compile are for checkpoints."
                 )
             loaded = self.network = ExportedNetwork.read(checkpoint, runtime)
             loaded.check_tile(tile)
+            self.device = torch.device("cpu")
         elif runtime is not None:
             raise UserError(f"A runtime is for an export, and {checkpoint} does not end in .onnx.")
         else:
-            loaded = read_checkpoint(checkpoint)
-            self.network = _in_pytorch(loaded, choose_device(device), precision, compile)
+            loaded, self.device = read_checkpoint(checkpoint), choose_device(device)
+            self.network = _in_pytorch(loaded, self.device, precision, compile)
         changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}
         preprocessing = replace(loaded.preprocessing, **{key: x for key, x in changes.items() if x is not None})
         self.detector = Detector(self.network, preprocessing)
@@ -134,9 +135,7 @@ class Predictor:
 def _in_pytorch(checkpoint: Checkpoint, device: torch.device, precision: str, compile: bool) -> TorchNetwork:
     if device.type == "cpu":
         keep_freed_memory()
-    network = TorchNetwork(
-        fold(checkpoint.build_model()).to(device), choose_dtype(precision, device), checkpoint.source
-    )
+    network = TorchNetwork(fold(checkpoint.build_model()).to(device), precision, checkpoint.source)
     if compile:
         network.model.compile()
     return network

@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import ndimage
 
+from dome_detr_d2 import UserError
 from dome_detr_d2.data.images import open_image
 from dome_detr_d2.data.preprocessing import Preprocessing
 from dome_detr_d2.inference import Detector
@@ -40,6 +41,27 @@ class Wasteful(Oracle):
     def __call__(self, tiles):
         found = Oracle(self.query_budget // 4)(tiles)
         return found._replace(cutoff=found.scores[:, -1])
+
+
+class Cramped(Oracle):
+    def __init__(self, room, **options):
+        super().__init__(**options)
+        self.room, self.batches = room, []
+
+    def __call__(self, tiles):
+        self.batches.append(len(tiles))
+        if len(tiles) > self.room:
+            raise torch.OutOfMemoryError
+        return super().__call__(tiles)
+
+
+def test_batches_shrink_with_the_query_budget_and_when_memory_runs_out():
+    images = [painted([(i, 5, i + 9, 20)], (100, 100)) for i in range(9)]
+    for network, batches in [(Cramped(2), [5, 2, 2, 1, 2, 2]), (Cramped(9, query_budget=3000), [3, 3, 3])]:
+        found = [output["instances"].pred_boxes.tensor.tolist() for output in Detector(network, CROPS)(images)]
+        assert (found, network.batches) == ([[[i, 5, i + 9, 20]] for i in range(9)], batches)
+    with pytest.raises(UserError, match="too little free memory for one tile of 100 x 100"):
+        list(Detector(Cramped(0), CROPS)(images))
 
 
 def painted(truth, size):
