@@ -45,7 +45,9 @@ class History:
 
     def after(self, records: dict[str, list[Record]]) -> dict[str, str]:
         """`by_digest` once a run has used `records`, by side. What was ever trained on stays so."""
-        sides = self.by_digest | {record["digest"]: side for side in (NEITHER, VAL, TRAIN) for record in records[side]}
+        now = {record["digest"]: side for side in (NEITHER, VAL, TRAIN) for record in records[side]}
+        # A block that was held out is trained on with its image, unless this run holds it out too.
+        sides = {key: side for key, side in self.by_digest.items() if now.get(key.partition("#")[0]) != TRAIN} | now
         return sides | {key: side for key, side in self.by_digest.items() if side == TRAIN}
 
 

@@ -5,8 +5,9 @@ from functools import lru_cache
 from pathlib import PurePath
 
 SPLITS = ("train", "val", "test")
-_WORDS = {"train": "train|training", "val": "val|valid|validate|validation", "test": "test|testing"}
-_SURELY = re.compile("|".join([*_WORDS.values(), r".*\.json"]), re.IGNORECASE)
+_BARE = {"train": "train|training", "val": "val|valid|validate|validation", "test": "test|testing"}
+_WORDS = {split: f"(?:{words})(?:set|data|images|labels)?" for split, words in _BARE.items()}
+_SURELY = re.compile("|".join([*_BARE.values(), r".*\.json"]), re.IGNORECASE)
 UNSPLIT = "all"
 
 
@@ -28,9 +29,9 @@ def split_name(path: PurePath) -> str | None:
 def split_of(path: PurePath | str) -> str | None:
     """One of train, val and test."""
     word = (split_name(PurePath(path)) or "").lower()
-    return next((split for split, words in _WORDS.items() if word in words.split("|")), None)
+    return next((split for split, words in _WORDS.items() if re.fullmatch(words, word)), None)
 
 
 def is_split_word(name: str) -> bool:
     """Whether a name is just that, as "valid" is and "train_old" is not."""
-    return split_name(PurePath(name)) == name
+    return any(name.lower() in words.split("|") for words in _BARE.values())

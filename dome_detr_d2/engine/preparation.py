@@ -22,10 +22,11 @@ logger = logging.getLogger(__name__)
 def start_logging(output_dir: Path) -> None:
     """To the terminal from the main rank, and to log.txt from each."""
     setup_logger.cache_clear()
+    file = str(output_dir.absolute() / "log.txt")  # Detectron2 keeps it open by this name, even after a chdir.
     for name, short in (("detectron2", "d2"), ("dome_detr_d2", "dome")):
         logging.getLogger(name).handlers.clear()
         try:
-            setup_logger(str(output_dir / "log.txt"), comm.get_rank(), name=name, abbrev_name=short)
+            setup_logger(file, comm.get_rank(), name=name, abbrev_name=short)
         except OSError as error:
             raise UserError(f"train.output_dir: cannot write to {output_dir}: {error.strerror}.") from error
     # Detectron2's loop logs a traceback for whatever ends it.

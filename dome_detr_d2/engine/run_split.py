@@ -140,7 +140,7 @@ class RunSplit:
                 logger.warning(f"The dataset has changed since {folder} was trained. Only what it scored stays out.")
                 records = records + self._identified("custom_val" if "custom_val" in DatasetCatalog else None)
             return unrecorded.scored_split(folder, records)
-        if holds_out and self.purpose == "train":
+        if holds_out and (self.purpose == "train" or unrecorded.held_images_out(folder)):
             logger.warning(
                 "The checkpoint does not say what it was trained on. If it was these images, scores are high."
             )

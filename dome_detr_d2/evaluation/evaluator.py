@@ -104,6 +104,7 @@ class TinyObjectEvaluator(DatasetEvaluator):
         # Those of an earlier evaluation would pass for this one's.
         remove_pictures((folder / "pictures").glob("*"))
         remove_visdrone_results(folder / "visdrone")
-        if self.classes.names == VISDRONE_CLASSES.names:
+        # A block has no file name of its own, and its boxes would pass for the whole image's.
+        if self.classes.names == VISDRONE_CLASSES.names and not any("window" in record for record in self.records):
             stems = (Path(record["file_name"]).stem for record in self.records)
             write_visdrone_results(zip(stems, by_image, strict=True), folder / "visdrone")

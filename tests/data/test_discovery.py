@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from dome_detr_d2 import UserError
 from dome_detr_d2.data.folder import read_folder
@@ -381,3 +382,16 @@ def test_work_grows_in_step_with_flights_that_repeat_names(tmp_path, kind):
         return calls(lambda: read_folder(root))
 
     assert work(100) < 6 * work(20)
+
+
+@pytest.mark.parametrize(
+    "names", [("trainset", "valset"), ("TrainData", "ValidationData"), ("trainImages", "valImages")]
+)
+def test_a_splits_word_may_be_joined_to_a_plain_noun(tmp_path, names):
+    for name in names:
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (40, 30)).save(tmp_path / name / "a.png")
+        (tmp_path / name / "a.txt").write_text("0 0.5 0.5 0.2 0.2")
+    roles = read_folder(tmp_path).by_role()
+    files = {role: [record["file_name"] for record in records] for role, records in roles.items()}
+    assert files == {"train": [str(tmp_path / names[0] / "a.png")], "val": [str(tmp_path / names[1] / "a.png")]}

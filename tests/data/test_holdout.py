@@ -165,6 +165,8 @@ def test_validation_has_objects_and_training_keeps_every_class(tmp_path):
         ("GH0102_mp4-12_jpg.rf.0a1b2c.jpg", "GH0102_mp4-340_jpg.rf.9f8e7d.jpg", "GH0103_mp4-12_jpg.rf.3c4d5e.jpg"),
         ("12_jpg.rf.0a1b2c.jpg", "12_jpg.rf.9f8e7d.jpg", "13_jpg.rf.3c4d5e.jpg"),
         ("3fa85f64-Lake_frame001.jpg", "9c0d11be-lake_frame002.jpg", "1b2c3d4e-river_frame001.jpg"),
+        ("vid3frame12.jpg", "vid3frame340.jpg", "vid4frame12.jpg"),
+        ("frame_0012_flight_3.jpg", "frame_0340_flight_3.jpg", "frame_0012_flight_4.jpg"),
         ("north/images/1.jpg", "north/images/2.jpg", "south/images/1.jpg"),
     ],
 )
@@ -231,3 +233,13 @@ def test_what_was_trained_on_is_never_held_out_nor_is_what_looks_like_it(tmp_pat
     held_out = [name for name, side in sides(old + copies + new, tmp_path, history).items() if side == "val"]
     assert held_out
     assert all(int(name[:-4]) >= 200 for name in held_out)
+
+
+def test_blocks_are_not_held_out_again_once_their_whole_image_was_trained_on(tmp_path):
+    boxes = [(x, y, 9, 9) for x in range(0, 1000, 99) for y in range(0, 1000, 99)]
+    records = identified([record(tmp_path / "site.png", ground(0, 1024, 1024), boxes)], tmp_path)
+    first = divide(records, CLASSES, History()).records
+    history = History(History().after(first))
+    assert divide(records, CLASSES, History(history.after(first))).records["val"] == first["val"] != []
+    history = History(history.after({"train": records, "val": [], "neither": []}))
+    assert divide(records, CLASSES, history).records["val"] == []

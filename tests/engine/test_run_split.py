@@ -181,3 +181,21 @@ def test_a_run_folder_of_version_1_keeps_its_split(tmp_path, monkeypatch, purpos
     assert scored(output) == HELD_OUT_BY_VERSION_1
     if purpose != "evaluate":
         assert read_json(output / "splits.json")["val"] == names(HELD_OUT_BY_VERSION_1)
+
+
+def test_a_run_folder_of_version_1_cannot_vouch_for_a_dataset_that_has_moved_and_grown(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(VERSION_1, "run")
+    write_scenes(tmp_path / "elsewhere", {"train": range(40)}, side=96)
+    assert main(["train", "--config-file", "run/config.yaml", "--eval-only", "dataset.path=elsewhere"]) == 0
+    assert "does not say what it was trained on" in (tmp_path / "run/inference/log.txt").read_text()
+
+
+def test_blocks_give_no_visdrone_files_under_their_images_name(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    Image.fromarray(make_scene(0, 1000, 1000).image).save(data / "site.png")
+    places = [(x, y) for x in range(9, 990, 45) for y in range(9, 990, 45)]
+    (data / "site.txt").write_text("\n".join(f"{x},{y},9,9,1,{i % 10 + 1},0,0" for i, (x, y) in enumerate(places)))
+    assert main(train_arguments(data, tmp_path / "run")) == 0
+    assert all("#xywh=" in name for name in scored(tmp_path / "run"))
+    assert not list((tmp_path / "run/inference").rglob("site.txt"))

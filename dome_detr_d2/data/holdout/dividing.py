@@ -106,4 +106,6 @@ def _assemble(records: Sequence[Record], blocks: Sequence[list[Block]], sides: S
 
 def _count(records: list[Record]) -> str:
     blocks = sum("window" in record for record in records)
-    return " and ".join([f"{len(records) - blocks}"] * (blocks < len(records)) + [f"{blocks} blocks"] * (blocks > 0))
+    if not blocks:
+        return str(len(records))
+    return f"{blocks} blocks" + f" and {len(records) - blocks} whole images" * (blocks < len(records))

@@ -16,6 +16,8 @@ _SAYS_SEQUENCE = re.compile(r"(?<![a-z])(flight|mission|vid|video|clip|seq|seque
 _RANDOM_ID = re.compile(r"\b[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\b|\b(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{8,}\b")
 _ROBOFLOW_COPY = re.compile(r"_[a-z]+\.rf\.\w+$")
 _PLACE = re.compile(r"([xyrcd]|row|col)?\d*")  # As in scene_x512_y0, or in VisDrone's 0000006_00159_d_0000001.
+_JOINED = re.compile(r"\b([a-z]+\d+)([a-z]+\d+)\b")  # As in vid3frame12.
+_FRAME_FIRST = re.compile(rf"\b(frame\W?\d+)\W(.*{_SAYS_SEQUENCE.pattern}.*)")  # As in frame_12_flight3.
 _PADDED_NUMBER = re.compile(r"0\d{3,}")
 _LARGEST_SCENE, _LARGEST_SEQUENCE = 0.25, 0.5  # Shares of the dataset.
 
@@ -62,4 +64,6 @@ def _options(path: PurePosixPath, classes: set[str]) -> tuple[str, str, str]:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", _RANDOM_ID.sub("", comparable(text).replace("_", " ")))
+    """A frame's number comes as a word of its own, after its video's name."""
+    plain = _JOINED.sub(r"\1 \2", _RANDOM_ID.sub("", comparable(text).replace("_", " ")))
+    return re.findall(r"[^\W_]+", _FRAME_FIRST.sub(r"\2 \1", plain))
