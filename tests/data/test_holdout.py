@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from scipy.ndimage import gaussian_filter
+from scipy.sparse import csr_array
 
 from dome_detr_d2.data.classes import Classes
 from dome_detr_d2.data.crops import ObjectCrop
 from dome_detr_d2.data.history import History, identified
 from dome_detr_d2.data.holdout import divide
+from dome_detr_d2.data.holdout.choosing import Chooser
 from dome_detr_d2.data.holdout.sequences import find_sequences
 from dome_detr_d2.data.mapper import TrainingMapper
 from dome_detr_d2.data.parts import open_record
@@ -243,3 +245,13 @@ def test_blocks_are_not_held_out_again_once_their_whole_image_was_trained_on(tmp
     assert divide(records, CLASSES, History(history.after(first))).records["val"] == first["val"] != []
     history = History(history.after({"train": records, "val": [], "neither": []}))
     assert divide(records, CLASSES, history).records["val"] == []
+
+
+def test_where_no_flight_draws_validation_new_frames_do_not_change_which_is_taken():
+    def held_out(lots, flights):
+        links = csr_array(np.equal.outer(flights, flights))
+        chooser = Chooser(np.array(lots), links, np.ones((len(lots), 1), bool), np.full(len(lots), ""))
+        return set(np.array(flights)[chooser.choose() == "val"])
+
+    lots, flights = [0.05, 0.5, 0.5, 0.3, 0.4, 0.4, *[0.8] * 12], np.repeat(range(6), 3).tolist()
+    assert held_out(lots, flights) == held_out([*lots, 0.9], [*flights, 0]) == {0}

@@ -109,7 +109,8 @@ class Chooser:
         return self.objects[self.sides == TRAIN].sum(0)
 
     def _by_lot(self, groups: np.ndarray) -> np.ndarray:
-        return groups[np.argsort((np.bincount(self.group, self.lots) / self.sizes)[groups], kind="stable")]
+        """By each one's lowest lot, which a new image seldom changes. It would always change their mean."""
+        return groups[np.argsort([self.lots[self.members[group]].min() for group in groups], kind="stable")]
 
 
 def _spares_every_class(in_training: np.ndarray, taken: np.ndarray) -> bool:
