@@ -1,6 +1,5 @@
-# The environment that ./run builds. Detectron2 is not on PyPI, so it and PyTorch come from conda-forge;
-# pip adds the rest from pyproject.toml. Build strings stay open, so that a machine with an NVIDIA driver
-# can get the CUDA builds.
+# The environment that ./run builds for a CPU. Detectron2 is not on PyPI, so it and PyTorch come from conda-forge;
+# pip adds the rest from pyproject.toml.
 channels:
   - conda-forge
   - nodefaults
