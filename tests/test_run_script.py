@@ -14,7 +14,7 @@ from .helpers import ROOT
 CPU, CUDA = "environment.yml ''", "environment-cuda.yml '12.9'"
 TOOLS = {
     "micromamba": """
-        if [ "$8" = --dry-run ]; then test "$FAILS" != solve; exit; fi
+        if [ "$3" = --dry-run ]; then test "$FAILS" != solve; exit; fi
         echo "${7##*/} '${CONDA_OVERRIDE_CUDA-unset}'" >> builds
         mkdir -p "$5/bin"
         printf '#!/bin/sh\\n' > "$5/bin/python"
