@@ -37,7 +37,8 @@ def run(args: Namespace) -> None:
         if dataset:
             exact, train = model, _split(dataset, "train")
             print(f"Calibrating int8 on the split {train}", flush=True)
-            model = quantize(exact, calibration_tiles(dataset.splits[train].records, preprocessing))
+            tiles = calibration_tiles(dataset.splits[train].records, preprocessing)
+            model = quantize(exact, tiles, static=args.static)
             _print_scores({"float32": ExportedNetwork(exact, None), "int8": ExportedNetwork(model, None)}, dataset)
         file.write(model.SerializeToString())
     print(f"Wrote {args.output}")

@@ -16,6 +16,9 @@ from ..inference.tiling import Tiling
 from .quiet import without_warnings
 
 _CALIBRATION_PIXELS, _MOST_TILES = 32 * 800**2, 256
+# TensorRT takes only int8 with zero points of 0, and float biases. That costs a ReLU's output one bit, and ONNX
+# Runtime runs it more slowly, so only static files get it.
+_FOR_TENSORRT = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": ["Conv"]}
 
 
 class _Calibration(quantization.CalibrationDataReader):
@@ -37,7 +40,7 @@ def calibration_tiles(records: Sequence[Record], preprocessing: Preprocessing) -
         yield preprocessing(sample.image[y0:y1, x0:x1])[0]
 
 
-def quantize(model: onnx.ModelProto, tiles: Iterator[np.ndarray]) -> onnx.ModelProto:
+def quantize(model: onnx.ModelProto, tiles: Iterator[np.ndarray], *, static: bool = False) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder, without_warnings():
         source, folded, result = (Path(folder) / f"{name}.onnx" for name in ("source", "folded", "result"))
         onnx.save(model, source)
@@ -48,8 +51,9 @@ def quantize(model: onnx.ModelProto, tiles: Iterator[np.ndarray]) -> onnx.ModelP
             result,
             _Calibration(tiles),
             op_types_to_quantize=["Conv"],
-            activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,  # With 8-bit weights, sums overflow on CPUs without VNNI.
+            activation_type=quantization.QuantType.QInt8 if static else quantization.QuantType.QUInt8,
+            extra_options=dict(_FOR_TENSORRT) if static else {},
         )
         return onnx.load(result)

@@ -6,12 +6,20 @@ import sys
 import onnx
 import torch
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript.rewriter.pattern import RewriteRule
 from torch import Tensor, nn
 
 from ..modeling import DomeDETR
 from ..modeling.structures import Found, Size
 from .nms import OPSET, survivors
 from .quiet import without_warnings
+
+# The exporter's floor division compares booleans, for which TensorRT has only And, Or and Xor.
+_EQUAL_BOOLEANS = RewriteRule(
+    lambda op, a, b: op.Equal(a, b),
+    lambda op, a, b: op.Not(op.Xor(a, b)),
+    lambda _, a, b: a.dtype == onnx.TensorProto.BOOL,
+)
 
 
 class _FromPixels(nn.Module):
@@ -20,7 +28,8 @@ class _FromPixels(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.model.detect(images.permute(0, 3, 1, 2)))
+        # TensorRT can do nothing with uint8 but cast it.
+        return tuple(self.model.detect(images.float().permute(0, 3, 1, 2)))
 
 
 def trace(model: DomeDETR, size: Size, *, static: bool, metadata: dict[str, str]) -> onnx.ModelProto:
@@ -49,6 +58,7 @@ def trace(model: DomeDETR, size: Size, *, static: bool, metadata: dict[str, str]
             verbose=False,
         )
     assert program is not None
+    _EQUAL_BOOLEANS.apply_to_model(program.model)
     ClearMetadataAndDocStringPass()(program.model)  # Each node would name the source files on this machine.
     program.model.metadata_props.update(metadata)
     return program.model_proto

@@ -16,9 +16,12 @@ from dome_detr_d2.cli import export as command
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.scenes import make_scene
 from dome_detr_d2.export.checking import difference
+from dome_detr_d2.export.quantizing import quantize
+from dome_detr_d2.inference.exported import ExportedNetwork
 from dome_detr_d2.inference.runtimes import RUNTIMES
 
 from ..helpers import ROOT, read_json, write_geotiff
+from .tensorrt_rules import objections
 
 SIZE = (96, 136)
 STORED = Path(__file__).parent / "data/format_1.onnx"  # Never regenerate it: add a file for each new version.
@@ -33,6 +36,20 @@ def export(checkpoint, output, *options):
 def dynamic(trained, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "model.onnx"
     assert export(trained / "model_final.pth", path, "--size", *SIZE) == 0
+    return path
+
+
+@pytest.fixture(scope="module")
+def static_s(released, tmp_path_factory):
+    path = tmp_path_factory.mktemp("static") / "s.onnx"
+    assert export(released, path, "--size", 160, 240, "--static") == 0
+    return path
+
+
+@pytest.fixture(scope="module")
+def static_n(tmp_path_factory):
+    path = tmp_path_factory.mktemp("static") / "n.onnx"
+    assert export(CHECKPOINTS / "format_1.pth", path, "--static") == 0
     return path
 
 
@@ -55,18 +72,56 @@ def test_counts_follow_the_image_at_any_batch_size(dynamic, trained, runtime):
     assert len({exported.network(tile[None]).scores.shape[1] for tile in tiles}) > 1
 
 
-def test_a_released_model_gives_the_same_with_fixed_shapes(released, tmp_path):
-    path = tmp_path / "s.onnx"
-    assert export(released, path, "--size", 160, 240, "--static") == 0
-    graph = onnx.load(path).graph
+def test_a_released_model_gives_the_same_with_fixed_shapes(released, static_s):
+    graph = onnx.load(static_s).graph
     shapes = [value.type.tensor_type.shape for value in (*graph.input, *graph.value_info, *graph.output)]
     assert all(length.HasField("dim_value") for shape in shapes for length in shape.dim)
     images = [make_scene(7, 160, 240, count).image for count in (0, 60)]
     reference = Predictor(released, device="cpu").network
     for runtime in RUNTIMES:
-        predictor = Predictor(path, runtime=runtime, score_threshold=0)
+        predictor = Predictor(static_s, runtime=runtime, score_threshold=0)
         assert_same(predictor.network(images[1][None]), reference(images[1][None]))
         assert len(predictor(images)) == 2
+
+
+@pytest.mark.parametrize(("name", "size"), [("static_n", (96, 96)), ("static_s", (160, 240))])
+def test_static_files_keep_to_tensorrts_rules(request, name, size):
+    exact = onnx.load(request.getfixturevalue(name))
+    assert objections(exact) == []
+    tile = make_scene(7, *size, 20).image
+    rounded = quantize(exact, iter([tile]), static=True)
+    assert "QuantizeLinear" in {node.op_type for node in rounded.graph.node}
+    assert objections(rounded) == []
+    assert ExportedNetwork(rounded, "onnxruntime")(tile[None]).scores.max() > 0
+
+
+@pytest.mark.parametrize(
+    ("node", "objection"),
+    [
+        ("y = Transpose(pixels)", "Transpose reads UINT8"),
+        ("y = Equal(mask, mask)", "Equal reads BOOL"),
+        ("y = ScatterElements(mask, k, mask)", "ScatterElements reads BOOL"),
+        ("y = Cast<to=11>(x)", "Cast writes DOUBLE"),
+        ("y = NonZero(x)", "NonZero is not in the table"),
+        ("y = Reshape(x, n)", "Reshape writes a shape that is not fixed"),
+        ("y, i = TopK(x, k)", "TopK keeps more than 3840"),
+        ("y = QuantizeLinear(x, scale, zero)", "QuantizeLinear has a zero point other than 0"),
+        ("y = DequantizeLinear(bias, scale, none)", "DequantizeLinear reads INT32"),
+        ('y = Pad<mode="wrap">(x, pads)', "Pad has mode b'wrap'"),
+        (
+            "y = Loop(, go, x) <body = b (int64 i, bool c, float[] a) => (bool d, float[] e) "
+            "{d = Identity(c) e = Concat<axis=0>(a, a)}>",
+            "Loop has scan outputs, or changes the shape of what it carries",
+        ),
+    ],
+)
+def test_tensorrts_rules_notice_a_breach(node, objection):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 18]>
+        g (float[4000] x, uint8[2, 2] pixels, bool[1] mask, bool go, int32[1] bias, int64[1] n) => (float[] y)
+        <int64[1] k = {{3841}}, int64[2] pads = {{1, 1}}, float scale = {{1}}, int8 zero = {{3}}, int32 none = {{0}}>
+        {{ {node} }}""")
+    assert objection in objections(model)
 
 
 def test_the_file_is_standard_and_describes_itself(dynamic):

@@ -36,5 +36,6 @@ class WindowSelector:
         steps = (torch.floor((self.threshold - peak) / self.step) + 1).clamp(min=0)  # Equation 6, solved for k.
         threshold = (self.threshold - steps * self.step).clamp(min=0)
         active = (level > threshold).flatten(1)
-        active = active.scatter(1, level.flatten(1).argmax(1, keepdim=True), True)
+        # Not a scatter, which TensorRT lacks for booleans.
+        active |= torch.arange(active.shape[1], device=active.device) == level.flatten(1).argmax(1, keepdim=True)
         return Windows(density=window_density[:, 0], active=active.view_as(level[:, 0]), tokens=self.size)
