@@ -1,24 +1,57 @@
+import os
+
 import pytest
 import torch
 from hypothesis import settings
 
+from dome_detr_d2 import UserError
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.scenes import write_scenes
+from dome_detr_d2.devices import choose_device
 
-from .helpers import train_arguments
+from .helpers import ROOT, chosen_device, train_arguments
 from .parity.inputs import released_state
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# The other folders need libraries that a GPU machine may lack.
+_TAKE_A_DEVICE = {"checkpoint", "cli", "engine", "inference", "modeling", "ops", "parity"}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where the tests that take a device run")
+    parser.addoption(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda runs only the tests that take a device"
+    )
+
+
+def pytest_configure(config):
+    """Through the environment, before CUDA starts, so that it holds for the tests' subprocesses too."""
+    if config.getoption("--device") == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # The tolerances are float32's.
+    try:
+        choose_device("cuda")
+    except UserError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--device") == "cuda" and collection_path.parent == ROOT / "tests":
+        return collection_path.name not in _TAKE_A_DEVICE or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--device") == "cuda":
+        config.hook.pytest_deselected(items=[item for item in items if "device" not in item.fixturenames])
+        items[:] = [item for item in items if "device" in item.fixturenames]
 
 
 @pytest.fixture(scope="session")
-def device(request):
-    return request.config.getoption("--device")
+def device():
+    """A test that uses this, itself or through a fixture, also runs under --device cuda."""
+    return chosen_device()
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +68,7 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(scenes, tmp_path_factory):
+def trained(scenes, tmp_path_factory, device):
     """The output folder of a run that is just long enough to find some objects."""
     output = tmp_path_factory.mktemp("trained")
     longer = [

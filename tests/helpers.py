@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import rasterio
+import pytest
 import torch
 from detectron2.config import instantiate
 from detectron2.structures import Boxes, Instances
@@ -12,16 +12,29 @@ from PIL import Image
 from dome_detr_d2.config import load_config
 from dome_detr_d2.data.density import density_target
 from dome_detr_d2.data.scenes import make_scene
+from dome_detr_d2.devices import count_gpus
 
 ROOT = Path(__file__).parent.parent
 PAPER_RECIPE = str(ROOT / "tests/paper_recipe.py")
 
 
+def chosen_device():
+    """That of --device: conftest.py hides the GPUs from a run on the CPU."""
+    return "cuda" if count_gpus() else "cpu"
+
+
+def on_ranks(count):
+    """The flag for that many processes. Skips the test if each needs a GPU and there are too few."""
+    if 0 < count_gpus() < count:
+        pytest.skip(f"It needs {count} GPUs, and PyTorch sees {count_gpus()}.")
+    return f"--num-gpus={count}"
+
+
 def train_arguments(dataset, output, *overrides, config="custom/dome_n", flags=()):
     """The command line of a run of two small steps."""
-    small = ["train.max_iter=2", "dataset.crop_size=96", "dataloader.train.total_batch_size=2", "train.device=cpu"]
+    small = ["train.max_iter=2", "dataset.crop_size=96", "dataloader.train.total_batch_size=2"]
     paths = [f"dataset.path={dataset}", f"train.output_dir={output}", "train.pictures=False"]
-    return ["train", "--config-file", config, *flags, *paths, *small, *overrides]
+    return ["train", "--config-file", config, *flags, *paths, *small, f"train.device={chosen_device()}", *overrides]
 
 
 def make_model(*overrides, config="custom/dome_n"):
@@ -30,7 +43,7 @@ def make_model(*overrides, config="custom/dome_n"):
     for parameter in model.parameters():
         if not parameter.any():
             torch.nn.init.normal_(parameter, std=0.02)
-    return model
+    return model.to(chosen_device())
 
 
 def training_input(corners, size=(96, 96)):
@@ -48,7 +61,7 @@ def random_corners(count, side=96):
 
 
 def load(path):
-    return torch.load(path, weights_only=True)
+    return torch.load(path, "cpu", weights_only=True)
 
 
 def read_json(path):
@@ -62,6 +75,7 @@ def logged(output, key):
 
 
 def write_geotiff(path, pixels, crs="EPSG:32633", transform=(0.3, 0, 5e5, 0, -0.3, 5e6), **options):
+    rasterio = pytest.importorskip("rasterio")
     height, width, count = pixels.shape
     path.parent.mkdir(parents=True, exist_ok=True)
     place = {"crs": crs, "transform": rasterio.Affine(*transform)} if crs else {}

@@ -13,11 +13,11 @@ from dome_detr_d2.visualization.boxes import class_colour
 from ..helpers import ROOT, logged, read_json
 
 
-def test_predict_writes_the_predictors_detections_and_draws_them(predict, trained, scenes, tmp_path):
+def test_predict_writes_the_predictors_detections_and_draws_them(predict, trained, scenes, tmp_path, device):
     image = scenes / "val/00101.png"
     assert predict(image, "--explain") == 0
 
-    expected = Predictor(trained / "model_final.pth", score_threshold=0.05, device="cpu")(image)
+    expected = Predictor(trained / "model_final.pth", score_threshold=0.05, device=device)(image)
     results = read_json(tmp_path / "out/detections.json")
     x0, y0, x1, y1 = expected.pred_boxes.tensor[0].tolist()
     best = expected.pred_classes[0].item()
@@ -65,15 +65,15 @@ def test_predict_replaces_its_own_pictures_and_never_takes_them_as_input(predict
     assert (tmp_path / "out/a.tif.jpg").exists()
 
 
-def test_the_demo_runs_to_its_pictures(tmp_path, capsys):
-    assert main(["demo", "--output", str(tmp_path), "train.max_iter=2", "train.device=cpu"]) == 0
+def test_the_demo_runs_to_its_pictures(tmp_path, capsys, device):
+    assert main(["demo", "--output", str(tmp_path), "train.max_iter=2", f"train.device={device}"]) == 0
     assert f"AP50 {logged(tmp_path, 'bbox/AP50')[1]:.1f}" in capsys.readouterr().out
     assert {path.stem for path in (tmp_path / "pictures").iterdir()} == {"empty", "sparse", "busy", "crowded"}
 
 
 def test_a_mistake_gives_one_line_and_no_traceback(tmp_path):
     command = [sys.executable, ROOT / "train_net.py", "--config-file", "custom/dome_n", "dataset.path=nowhere"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run([*command, "train.device=cpu"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (1, f"error: There is no dataset folder or file {tmp_path}/nowhere.\n")
 
 

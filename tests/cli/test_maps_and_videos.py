@@ -14,12 +14,12 @@ from ..helpers import read_json, write_geotiff
 EARTH = 6378137  # Web Mercator's radius, in metres.
 
 
-def test_a_geotiff_gives_a_map_at_the_right_coordinates(predict, trained, tmp_path):
+def test_a_geotiff_gives_a_map_at_the_right_coordinates(predict, trained, tmp_path, device):
     image = make_scene(3, 150, 230).image
     write_geotiff(tmp_path / "field.tif", image, crs="EPSG:3857", transform=(0.5, 0, 1e6, 0, -0.5, 6e6))
     assert predict(tmp_path / "field.tif") == 0
 
-    expected = Predictor(trained / "model_final.pth", score_threshold=0.05, device="cpu")(image[..., ::-1])
+    expected = Predictor(trained / "model_final.pth", score_threshold=0.05, device=device)(image[..., ::-1])
     features = read_json(tmp_path / "out/field.tif.geojson")["features"]
     assert len(features) == len(expected) > 0
     longitude, latitude = np.radians([feature["geometry"]["coordinates"][0] for feature in features]).transpose(2, 0, 1)
@@ -54,7 +54,7 @@ def test_a_geotiff_off_the_earth_or_with_an_odd_name_costs_only_its_map(predict,
     assert len({found["file_name"] for found in read_json(tmp_path / "out/detections.json")}) == 3
 
 
-def test_a_video_gives_a_video_and_detections_by_frame(predict, trained, tmp_path, capsys):
+def test_a_video_gives_a_video_and_detections_by_frame(predict, trained, tmp_path, capsys, device):
     (folder := tmp_path / "in").mkdir()
     frames = [make_scene(seed, 90, 150).image[..., ::-1] for seed in (3, 5, 6)]
     writer = cv2.VideoWriter(str(folder / "clip.avi"), cv2.VideoWriter.fourcc(*"FFV1"), 5, (150, 90))  # Lossless.
@@ -67,7 +67,7 @@ def test_a_video_gives_a_video_and_detections_by_frame(predict, trained, tmp_pat
     assert predict(folder) == 1
     assert "broken.mp4" in capsys.readouterr().err
     results = [found for found in read_json(tmp_path / "out/detections.json") if found["file_name"] == "clip.avi"]
-    predictor = Predictor(trained / "model_final.pth", score_threshold=0.05, device="cpu")
+    predictor = Predictor(trained / "model_final.pth", score_threshold=0.05, device=device)
     for i, expected in enumerate(predictor(frames)):
         own = [found for found in results if found["frame"] == i]
         assert [found["score"] for found in own] == pytest.approx(expected.scores.tolist(), abs=1e-5)

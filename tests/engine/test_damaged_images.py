@@ -9,6 +9,8 @@ from dome_detr_d2.engine.trainer import Trainer
 
 from ..helpers import damage, load, logged, train_arguments
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_damaged_image_is_skipped_and_named(scenes, tmp_path, capsys, workers):

@@ -12,16 +12,35 @@ from dome_detr_d2.engine.evaluation import SplitEvaluation
 from dome_detr_d2.engine.run_folder import RunFolder
 from dome_detr_d2.files import partial_path
 
-from ..helpers import ROOT, load, logged, train_arguments, train_command
+from ..helpers import ROOT, chosen_device, load, logged, on_ranks, train_arguments, train_command
 
-SCHEDULE = ["train.max_iter=24", "train.checkpointer.period=3", "train.eval_period=12"]
+pytestmark = pytest.mark.usefixtures("device")
+
+# A GPU sums gradients in any order, and 24 steps amplify that until two runs are as far apart as they have moved.
+# So there the weights stand still, and the moments and statistics show whether the runs did the same.
+COMPARABLE = ["optimizer.lr=0", "train.precision=float32"] if chosen_device() == "cuda" else []
+SCHEDULE = ["train.max_iter=24", "train.checkpointer.period=3", "train.eval_period=12", *COMPARABLE]
 
 
 def assert_same_run(output, reference):
+    if chosen_device() == "cuda":
+        return assert_similar_run(output, reference)
     for name in ("model_final.pth", "model_best.pth"):
         torch.testing.assert_close(load(output / name)["model"], load(reference / name)["model"], rtol=0, atol=0)
     raw = [load(folder / "model_final.pth")["training"]["model"] for folder in (output, reference)]
     torch.testing.assert_close(*raw, rtol=0, atol=0)
+
+
+def assert_similar_run(output, reference):
+    ours, theirs = (load(folder / "model_final.pth")["training"] for folder in (output, reference))
+    assert ours["average_updates"] == theirs["average_updates"]
+    torch.testing.assert_close(ours["model"], theirs["model"], rtol=1e-3, atol=1e-4)
+    for key in ("exp_avg", "exp_avg_sq"):
+        actual, expected = (
+            torch.cat([own[key].flatten() for own in run["optimizer"]["state"].values() if key in own])
+            for run in (ours, theirs)
+        )
+        assert (actual - expected).norm() < 0.01 * expected.norm(), key
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +75,7 @@ def test_a_stopped_run_resumes_to_the_same_bits_with_other_workers(scenes, undis
 
 
 def test_two_ranks_stop_together_and_save_the_step_they_were_on(scenes, tmp_path):
-    command = train_command(
-        scenes, tmp_path, "train.max_iter=900", "train.checkpointer.period=5", flags=["--num-gpus=2"]
-    )
+    command = train_command(scenes, tmp_path, "train.max_iter=900", "train.checkpointer.period=5", flags=[on_ranks(2)])
     status, errors = signal_once_saved(command, tmp_path, signal.SIGTERM)
     assert (status, "Traceback" in errors) == (128 + signal.SIGTERM, False)
     assert load(tmp_path / (tmp_path / "last_checkpoint").read_text())["training"]["iteration"] > 4
@@ -92,7 +109,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(scenes, undisturbed, tmp_p
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_full_disk_under_the_metrics_gives_a_message(scenes, tmp_path, capsys, ranks):
     (tmp_path / "metrics.json").symlink_to("/dev/full")
-    assert main(train_arguments(scenes, tmp_path, flags=[f"--num-gpus={ranks}"])) == 1
+    assert main(train_arguments(scenes, tmp_path, flags=[on_ranks(ranks)])) == 1
     assert "No space left on device" in capsys.readouterr().err
 
 
@@ -127,7 +144,7 @@ globals().update(_base)
 def test_non_finite_steps_change_nothing_and_many_stop_the_run(scenes, tmp_path, capsys, ranks, poisoned_rank):
     (config := tmp_path / "poisoned.py").write_text(POISONED.format(root=ROOT, rank=poisoned_rank))
     settings = ["train.max_iter=10", "train.checkpointer.period=1", "train.max_skipped_steps=3"]
-    assert main(train_arguments(scenes, tmp_path, *settings, config=str(config), flags=[f"--num-gpus={ranks}"])) == 1
+    assert main(train_arguments(scenes, tmp_path, *settings, config=str(config), flags=[on_ranks(ranks)])) == 1
 
     assert "3 steps in a row were not finite" in capsys.readouterr().err
     assert "Iteration 1 is skipped" in (tmp_path / "log.txt").read_text()
@@ -140,10 +157,11 @@ def test_non_finite_steps_change_nothing_and_many_stop_the_run(scenes, tmp_path,
 def test_three_ranks_resume_to_the_same_bits(scenes, tmp_path):
     """With two, every order of summing the gradients rounds alike."""
     settings = ["train.max_iter=4", "train.checkpointer.period=2", "dataloader.train.total_batch_size=3"]
-    assert main(train_arguments(scenes, tmp_path / "whole", *settings, flags=["--num-gpus=3"])) == 0
+    settings += COMPARABLE
+    assert main(train_arguments(scenes, tmp_path / "whole", *settings, flags=[on_ranks(3)])) == 0
     (tmp_path / "resumed").mkdir()
     shutil.copy(tmp_path / "whole/model_0000001.pth", tmp_path / "resumed")
-    assert main(train_arguments(scenes, tmp_path / "resumed", *settings, flags=["--num-gpus=3", "--resume"])) == 0
+    assert main(train_arguments(scenes, tmp_path / "resumed", *settings, flags=[on_ranks(3), "--resume"])) == 0
     assert_same_run(tmp_path / "resumed", tmp_path / "whole")
 
 

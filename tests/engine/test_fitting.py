@@ -20,7 +20,7 @@ from dome_detr_d2.engine.fitting import fit_rendering, fit_settings
 from ..helpers import load, read_json, train_arguments, write_geotiff
 
 
-def test_a_deep_multi_band_crowd(tmp_path):
+def test_a_deep_multi_band_crowd(tmp_path, device):
     rgb = make_scene(3, 96, 128).image.astype(np.uint16)
     bands = np.dstack([np.full_like(rgb[..., :2], 60000), 1000 + 10 * rgb[..., ::-1]])
     write_geotiff(tmp_path / "data/a.tif", bands)
@@ -37,9 +37,10 @@ def test_a_deep_multi_band_crowd(tmp_path):
     log = (tmp_path / "run/log.txt").read_text()
     assert "dataset.crop_size=96 train.max_iter=2 " in log and "model.queries.paqi.max_queries=200 " in log
 
-    predictor = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, device="cpu")
+    predictor = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, device=device)
     rendered = np.round((bands[..., 2:] - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
-    expected = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, bands=[1, 2, 3])(rendered).scores.tolist()
+    plain = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, bands=[1, 2, 3], device=device)
+    expected = plain(rendered).scores.tolist()
     assert predictor(tmp_path / "data/a.tif").scores.tolist() == expected
     with pytest.raises(UserError, match="has 3 bands"):
         predictor(rendered)

@@ -1,6 +1,7 @@
-"""Several CPU processes, through the same launcher and DDP code as several GPUs."""
+"""Several processes: on the CPU, through the same launcher and DDP code as on several GPUs."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -11,7 +12,9 @@ import torch
 
 from dome_detr_d2.cli import main
 
-from ..helpers import PAPER_RECIPE, ROOT, load, logged, read_json, train_arguments, train_command
+from ..helpers import PAPER_RECIPE, ROOT, load, logged, on_ranks, read_json, train_arguments, train_command
+
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def test_eight_processes_with_mostly_empty_images_and_too_few_to_evaluate(scenes, tmp_path):
@@ -23,7 +26,7 @@ def test_eight_processes_with_mostly_empty_images_and_too_few_to_evaluate(scenes
         contents["annotations"] = [item for item in contents["annotations"] if item["image_id"] == only]
         path.write_text(json.dumps(contents))
 
-    assert main(train_arguments(data, tmp_path, "dataloader.train.total_batch_size=8", flags=["--num-gpus=8"])) == 0
+    assert main(train_arguments(data, tmp_path, "dataloader.train.total_batch_size=8", flags=[on_ranks(8)])) == 0
 
     assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == 2
     assert list(logged(tmp_path, "bbox/AP50")) == [1]
@@ -33,7 +36,7 @@ def test_eight_processes_with_mostly_empty_images_and_too_few_to_evaluate(scenes
 @pytest.mark.parametrize(("ranks", "batch_size"), [(1, 1), (1, 21), (2, 3), (4, 2)])
 def test_21_images_score_the_same_however_they_are_shared(trained, scenes, tmp_path, ranks, batch_size):
     settings = [f"train.init_checkpoint={trained / 'model_final.pth'}", f"dataloader.test.batch_size={batch_size}"]
-    assert main(train_arguments(scenes, tmp_path, *settings, flags=["--eval-only", f"--num-gpus={ranks}"])) == 0
+    assert main(train_arguments(scenes, tmp_path, *settings, flags=["--eval-only", on_ranks(ranks)])) == 0
     scores, expected = (read_json(folder / "inference/scores.json") for folder in (tmp_path, trained))
     assert expected["metrics"]["AP50"] > 0
     # These two average IoUs, which move when a 4 px box rounds to the next 0.001 px. The others only count matches.
@@ -48,7 +51,7 @@ def one_step(trained):
     return [
         f"train.init_checkpoint={trained / 'model_final.pth'}",
         *["train.max_iter=1", "dataloader.train.total_batch_size=4", "dataset.eval=null"],
-        *["train.freeze_batch_norm=True", "model.denoiser=null", "train.clip_norm=1e9"],
+        *["train.freeze_batch_norm=True", "model.denoiser=null", "train.clip_norm=1e9", "train.precision=float32"],
     ]
 
 
@@ -62,7 +65,8 @@ def relative_difference(output, reference):
     return ((gradient(output) - gradient(reference)).norm() / gradient(reference).norm()).item()
 
 
-def test_two_ranks_give_the_gradient_of_one_under_torchrun_and_on_two_machines(scenes, one_step, tmp_path):
+def test_two_ranks_give_the_gradient_of_one_under_torchrun_and_on_two_machines(scenes, one_step, tmp_path, device):
+    on_ranks(2)
     assert main(train_arguments(scenes, tmp_path / "one", *one_step)) == 0
 
     torchrun = [
@@ -80,9 +84,11 @@ def test_two_ranks_give_the_gradient_of_one_under_torchrun_and_on_two_machines(s
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         shared = ["--num-machines=2", f"--dist-url=tcp://127.0.0.1:{probe.getsockname()[1]}"]
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",") if device == "cuda" else ["", ""]
     machines = [
         subprocess.Popen(
-            train_command(scenes, tmp_path / "machines", *one_step, flags=[*shared, f"--machine-rank={rank}"])
+            train_command(scenes, tmp_path / "machines", *one_step, flags=[*shared, f"--machine-rank={rank}"]),
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": gpus[rank]},  # Each machine would take the first.
         )
         for rank in range(2)
     ]
@@ -110,7 +116,7 @@ def test_mixed_precision_follows_the_float32_gradient(scenes, one_step, tmp_path
 
 
 def test_a_mistake_on_every_rank_is_reported_once(scenes, tmp_path):
-    command = train_command(scenes, tmp_path, "dataloader.train.total_batch_size=3", flags=["--num-gpus=2"])
+    command = train_command(scenes, tmp_path, "dataloader.train.total_batch_size=3", flags=[on_ranks(2)])
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.count("must be a positive multiple") == 1

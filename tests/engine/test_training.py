@@ -60,7 +60,7 @@ def test_evaluation_finds_classes_by_name(trained, scenes, tmp_path):
     assert per_class == read_json(trained / "inference/scores.json")["per_class"]
 
 
-def test_a_released_checkpoint_is_fine_tuned_on_other_classes(tmp_path):
+def test_a_released_checkpoint_is_fine_tuned_on_other_classes(tmp_path, device):
     state = released_state("l_aitod")
     torch.save({"model": state}, start := tmp_path / "aitod-l-best.pth")
     write_coco(tmp_path / "data/train.json", tmp_path / "data", categories={4: "deer", 6: "Storage tank"})
@@ -105,7 +105,7 @@ def test_the_rate_warms_up_and_then_falls():
     assert [multiplier(step / 1000) for step in (0, 20, 40, 999)] == pytest.approx([0.025, 0.49, 0.96, 0.0], abs=0.01)
 
 
-def test_the_moving_average_ramps_its_decay():
+def test_the_moving_average_ramps_its_decay(device):
     model = make_model()
     model.queries.class_head.bias.data.zero_()
     average = MovingAverage(model, decay=0.9, ramp=2)

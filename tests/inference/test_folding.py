@@ -17,8 +17,8 @@ BASELINE = ["model.neck.defe=null", "model.neck.mwas=null", "model.queries.paqi=
 
 @pytest.mark.parametrize("overrides", [[], BASELINE], ids=["whole", "baseline"])
 @torch.no_grad()
-def test_folding_changes_nothing_at_an_odd_size(overrides):
-    model, images = make_model(*overrides), 255 * torch.rand(2, 3, 67, 93)
+def test_folding_changes_nothing_at_an_odd_size(overrides, device):
+    model, images = make_model(*overrides), 255 * torch.rand(2, 3, 67, 93).to(device)
     for _ in range(20):
         model.network(images)  # So that BatchNorm has statistics to fold.
     folded = fold(copy.deepcopy(model.eval()))
@@ -40,10 +40,10 @@ def test_folding_changes_nothing_at_an_odd_size(overrides):
     ],
 )
 @torch.no_grad()
-def test_folding_changes_nothing_with_any_kind_of_backbone(name):
+def test_folding_changes_nothing_with_any_kind_of_backbone(name, device):
     cfg = load_config("custom/dome_n").model
     cfg.backbone = L(TimmBackbone)(name=name, weights="random")
-    model, images = instantiate(cfg), 255 * torch.rand(2, 3, 64, 96)
+    model, images = instantiate(cfg).to(device), 255 * torch.rand(2, 3, 64, 96).to(device)
     for parameter in model.parameters():
         if not parameter.any():
             nn.init.normal_(parameter, std=0.1)  # Residual branches start switched off.

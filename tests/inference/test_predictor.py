@@ -10,17 +10,17 @@ from ..parity.inputs import DATA, scene
 
 
 @pytest.fixture(scope="module")
-def predictor(trained):
-    return Predictor(trained / "model_final.pth", score_threshold=0.05, device="cpu")
+def predictor(trained, device):
+    return Predictor(trained / "model_final.pth", score_threshold=0.05, device=device)
 
 
-def test_a_released_checkpoint_gives_the_authors_detections(released):
+def test_a_released_checkpoint_gives_the_authors_detections(released, device):
     expected = np.load(DATA / "s_aitod.sparse.npz")
     scores, index = torch.from_numpy(expected["logits"]).sigmoid().flatten().topk(20)
     centre, size = torch.from_numpy(expected["boxes"])[index // 9].chunk(2, dim=1)
     corners = (800 * torch.cat([centre - size / 2, centre + size / 2], dim=1)).clamp(0, 800)
 
-    predictor = Predictor(released, score_threshold=0, device="cpu")
+    predictor = Predictor(released, score_threshold=0, device=device)
     found = predictor(Image.fromarray(scene("sparse")[0]))[:20]
 
     torch.testing.assert_close(found.scores, scores, atol=1e-4, rtol=0)
@@ -29,8 +29,8 @@ def test_a_released_checkpoint_gives_the_authors_detections(released):
     assert (len(predictor.class_names), predictor.class_names[5]) == (8, "vehicle")
 
 
-def test_a_released_model_sees_the_image_stretched(released):
-    predictor = Predictor(released, score_threshold=0, device="cpu")
+def test_a_released_model_sees_the_image_stretched(released, device):
+    predictor = Predictor(released, score_threshold=0, device=device)
     image = Image.fromarray(scene("typical")[0][:200, :400])
     small, stretched = (predictor(x)[:20] for x in (image, image.resize((800, 800), Image.Resampling.BILINEAR)))
     assert small.image_size == (200, 400)
@@ -52,9 +52,9 @@ def test_every_kind_of_input_gives_the_same_detections(predictor, tmp_path):
     assert predictor([]) == []
 
 
-def test_images_are_tiled_at_the_crop_size_unless_told_otherwise(trained):
+def test_images_are_tiled_at_the_crop_size_unless_told_otherwise(trained, device):
     def shapes(**options):
-        predictor, seen = Predictor(trained / "model_final.pth", device="cpu", **options), []
+        predictor, seen = Predictor(trained / "model_final.pth", device=device, **options), []
         predictor.network.model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
         predictor(make_scene(0, 90, 200).image)
         return seen

@@ -44,9 +44,9 @@ def test_weights_load_by_name():
 
 
 @torch.no_grad()
-def test_other_backbones_get_the_values_that_their_weights_expect_unless_trained_without():
+def test_other_backbones_get_the_values_that_their_weights_expect_unless_trained_without(device):
     model = make_model("model.backbone.name=resnet10t", "model.backbone.weights=random", config="custom/dome_s").eval()
-    images, body = torch.rand(1, 3, 64, 64), model.backbone.body
+    images, body = torch.rand(1, 3, 64, 64, device=device), model.backbone.body
     imagenet = normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     torch.testing.assert_close(model.backbone(images)["res5"], body(imagenet)[-1])
 
@@ -69,7 +69,7 @@ def test_only_timms_own_names_are_taken(name):
         TimmBackbone(name=name, weights="random")
 
 
-def test_a_backbone_that_rounds_sizes_down_works():
+def test_a_backbone_that_rounds_sizes_down_works(device):
     model = make_model()
     other = type(model)(
         width=64,
@@ -79,6 +79,6 @@ def test_a_backbone_that_rounds_sizes_down_works():
         queries=model.queries,
         decoder=model.decoder,
     )
-    outputs = other.eval().network(255 * torch.rand(1, 3, 67, 99))
+    outputs = other.to(device).eval().network(255 * torch.rand(1, 3, 67, 99, device=device))
     assert outputs.pyramid.density.shape == (1, 67, 99)
     assert outputs.predictions.logits.isfinite().all()

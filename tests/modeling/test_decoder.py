@@ -11,14 +11,14 @@ from dome_detr_d2.ops.boxes import to_corners
 from ..helpers import make_model, random_corners, training_input
 
 
-def targets_with(*counts):
+def targets_with(*counts, device):
     instances = [training_input(random_corners(count, side=60) + 18)["instances"] for count in counts]
-    return Targets.from_instances(instances, (96, 96), torch.device("cpu"))
+    return Targets.from_instances(instances, (96, 96), torch.device(device))
 
 
-def test_anchors_are_square_in_pixels_and_keep_off_the_border():
-    anchors = make_anchors(((8, 32), (4, 16), (2, 8), (1, 4)), (32, 128), 10.0, 8.0, torch.device("cpu"))
-    pixels = anchors.boxes * torch.tensor([128, 32, 128, 32])
+def test_anchors_are_square_in_pixels_and_keep_off_the_border(device):
+    anchors = make_anchors(((8, 32), (4, 16), (2, 8), (1, 4)), (32, 128), 10.0, 8.0, torch.device(device))
+    pixels = anchors.boxes * torch.tensor([128, 32, 128, 32], device=device)
     assert pixels[33].tolist() == [6, 6, 10, 10]
     assert pixels[-1].tolist() == pytest.approx([112, 16, 80, 0.99 * 32])
     assert anchors.num_eligible == 4 * 28 + 2 * 14 + 0 + 4
@@ -35,14 +35,15 @@ def test_anchors_are_square_in_pixels_and_keep_off_the_border():
         ("released", [[0, 1], [1, 1]], 5, False),
     ],
 )
-def test_the_rule_decides_whether_a_close_second_survives(rule, density, logit, survives):
+def test_the_rule_decides_whether_a_close_second_survives(rule, density, logit, survives, device):
     boxes = torch.tensor([[[0.75, 0.25, 0.2, 0.2], [0.79, 0.25, 0.2, 0.2], [0.25, 0.75, 0.1, 0.1]]])  # IoU 2/3.
-    windows = Windows(torch.tensor([density]).float(), torch.tensor([[[True, True], [False, True]]]), tokens=4)
+    boxes, active = boxes.to(device), torch.tensor([[[True, True], [False, True]]], device=device)
+    windows = Windows(boxes.new_tensor([density]), active, tokens=4)
     kept = PAQI(max_queries=3, min_iou=0.4, max_iou=0.9, nms_rule=rule)(
         num_core=1,
         anchors=boxes,
         boxes=boxes,
-        logits=torch.full((1, 3, 1), logit),
+        logits=torch.full((1, 3, 1), logit, device=device),
         windows=windows,
         image_size=(64, 64),
     )
@@ -59,7 +60,7 @@ def test_edge_distributions_round_trip():
     torch.testing.assert_close(bins.decode(probabilities, base), box)
 
 
-def test_the_position_code_is_clamped():
+def test_the_position_code_is_clamped(device):
     model = make_model().eval()
     model.decoder.position.layers[-1].bias.data.fill_(50)
     seen = []
@@ -68,9 +69,9 @@ def test_the_position_code_is_clamped():
     assert seen[0].unique().tolist() == [10]
 
 
-def test_positives_move_less_than_half_a_side_and_negatives_more():
-    targets = targets_with(5, 2)
-    copies = Denoiser(width=4, num_classes=3, budget=100, max_objects=50, label_noise=0.25)(targets)
+def test_positives_move_less_than_half_a_side_and_negatives_more(device):
+    targets = targets_with(5, 2, device=device)
+    copies = Denoiser(width=4, num_classes=3, budget=100, max_objects=50, label_noise=0.25).to(device)(targets)
 
     assert copies.objects.tolist() == [([0, 1, 2, 3, 4] + [-1] * 5) * 20, ([0, 1] + [-1] * 8) * 20]
     clean = targets.boxes[0]
@@ -85,8 +86,9 @@ def test_a_quarter_of_the_labels_are_redrawn():
     assert (classes != 0).float().mean() == pytest.approx(0.25, abs=0.02)
 
 
-def test_a_crowded_image_has_a_subset_copied():
-    copies = Denoiser(width=4, num_classes=3, budget=10, max_objects=20, label_noise=0)(targets_with(300, 3))
+def test_a_crowded_image_has_a_subset_copied(device):
+    denoiser = Denoiser(width=4, num_classes=3, budget=10, max_objects=20, label_noise=0).to(device)
+    copies = denoiser(targets_with(300, 3, device=device))
     assert copies.objects.shape == (2, 40)
     assert len(copies.objects[0, :20].unique()) == 20
     assert copies.objects[0].max() > 20
@@ -94,7 +96,7 @@ def test_a_crowded_image_has_a_subset_copied():
 
 
 def test_who_sees_whom():
-    copies = Denoiser(width=4, num_classes=3, budget=2, max_objects=9, label_noise=0)(targets_with(1))
+    copies = Denoiser(width=4, num_classes=3, budget=2, max_objects=9, label_noise=0)(targets_with(1, device="cpu"))
     _, visible = prepend_copies(
         copies, Queries(torch.zeros(1, 2, 4), torch.zeros(1, 2, 4), torch.tensor([[True, False]]))
     )

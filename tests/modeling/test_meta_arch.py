@@ -10,6 +10,8 @@ from dome_detr_d2.ops.boxes import to_corners
 from ..helpers import PAPER_RECIPE, make_model, random_corners, training_input
 from ..parity.inputs import scene
 
+pytestmark = pytest.mark.usefixtures("device")
+
 NO_MWAS, NO_PAQI, NO_DEFE = "model.neck.mwas=null", "model.queries.paqi=null", "model.neck.defe=null"
 
 
@@ -25,8 +27,8 @@ def assert_same_detections(a, b):
 
 
 @pytest.fixture(scope="module")
-def small(released):
-    return read_checkpoint(released).build_model()
+def small(released, device):
+    return read_checkpoint(released).build_model().to(device)
 
 
 @torch.no_grad()
@@ -66,11 +68,13 @@ def test_any_size_runs_in_turn_on_one_model(small):
 def test_detections_are_scaled_to_the_requested_size():
     model, item = make_model().eval(), as_input(make_scene(1, 64, 96).image)
     plain, scaled = (output["instances"] for output in model([item, item | {"height": 128, "width": 288}]))
-    torch.testing.assert_close(scaled.pred_boxes.tensor, plain.pred_boxes.tensor * torch.tensor([3, 2, 3, 2]))
+    torch.testing.assert_close(
+        scaled.pred_boxes.tensor, plain.pred_boxes.tensor * torch.tensor([3, 2, 3, 2], device=plain.scores.device)
+    )
 
 
 def assert_finite_step(model, batch, autocast=False):
-    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=autocast):
         losses = model(batch)
     sum(losses.values()).backward()
     assert all(loss.isfinite() and loss.dtype == torch.float32 for loss in losses.values())
@@ -113,8 +117,8 @@ def test_defe_cannot_be_left_out_alone(left_out, culprit):
 
 
 @torch.no_grad()
-def test_the_cutoff_is_the_score_of_the_last_token_within_the_budget():
-    model, image = make_model().eval(), as_input(make_scene(1, 96, 96).image)["image"][None]
+def test_the_cutoff_is_the_score_of_the_last_token_within_the_budget(device):
+    model, image = make_model().eval(), as_input(make_scene(1, 96, 96).image)["image"][None].to(device)
     selector, pyramid = model.queries, model.network(image).pyramid
     tokens = torch.cat([level[0].flatten(1).T for level in pyramid.levels])[selector.anchors(pyramid).eligible]
     ranked = selector.class_head(selector.embed(tokens)).amax(1).sigmoid().sort(descending=True).values
@@ -123,12 +127,14 @@ def test_the_cutoff_is_the_score_of_the_last_token_within_the_budget():
 
 
 @torch.no_grad()
-def test_duplicates_are_dropped_as_ordinary_nms_drops_them():
+def test_duplicates_are_dropped_as_ordinary_nms_drops_them(device):
     model, item = make_model("model.duplicate_iou=null").eval(), as_input(make_scene(1, 96, 96).image)
     everything = model([item])[0]["instances"]
-    corners = to_corners(model.network(item["image"][None]).predictions.boxes[-1, 0])  # NMS sees them unclipped.
+    corners = to_corners(
+        model.network(item["image"][None].to(device)).predictions.boxes[-1, 0]
+    )  # NMS sees them unclipped.
     corners = corners[torch.cdist(everything.pred_boxes.tensor / 96, corners.clamp(0, 1), p=1).argmin(1)]
-    rank = -torch.arange(len(everything)).float()  # An untrained model's scores have ties.
+    rank = -torch.arange(len(everything), device=device).float()  # An untrained model's scores have ties.
     survivors = batched_nms(corners, rank, everything.pred_classes, 0.5)
     assert len(survivors) < len(everything)
     model.duplicate_iou = 0.5

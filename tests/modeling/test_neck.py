@@ -47,7 +47,7 @@ def test_the_absolute_target_peaks_at_one_for_any_size():
 
 
 @torch.no_grad()
-def test_mwas_equals_a_loop_over_whole_and_partial_windows():
+def test_mwas_equals_a_loop_over_whole_and_partial_windows(device):
     mwas, p3 = MWAS(width=8, heads=2, feedforward=16), torch.randn(2, 8, 5, 7)
     active = torch.tensor([[[1, 0, 1], [0, 1, 1]], [[0, 0, 0], [0, 0, 1]]]).bool()
 
@@ -67,18 +67,19 @@ def test_mwas_equals_a_loop_over_whole_and_partial_windows():
         for r, c in cells:
             expected[image, :, r, c] += x[r, c]
 
-    torch.testing.assert_close(mwas(p3, Windows(active.float(), active, tokens=3)), expected, atol=1e-5, rtol=0)
+    mwas, p3, active = (x.to(device) for x in (mwas, p3, active))
+    torch.testing.assert_close(mwas(p3, Windows(active.float(), active, tokens=3)).cpu(), expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_mwas_keeps_less_of_a_large_input_and_gives_the_same_gradients(monkeypatch, dtype):
-    module = MWAS(width=16, heads=2, feedforward=64)
-    p3, active = torch.randn(2, 16, 8, 8, requires_grad=True), torch.rand(2, 2, 2) < 0.8
+def test_mwas_keeps_less_of_a_large_input_and_gives_the_same_gradients(monkeypatch, dtype, device):
+    module = MWAS(width=16, heads=2, feedforward=64).to(device)
+    p3, active = torch.randn(2, 16, 8, 8).to(device).requires_grad_(), torch.rand(2, 2, 2).to(device) < 0.8
 
     def step():
         kept = []
         hooks = torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes) or x, lambda x: x)
-        with hooks, torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+        with hooks, torch.autocast(device, dtype, enabled=dtype != torch.float32):
             loss = module(p3, Windows(active.float(), active, tokens=4)).square().sum()
         return sum(kept), torch.autograd.grad(loss, [p3, *module.parameters()])
 
@@ -86,4 +87,6 @@ def test_mwas_keeps_less_of_a_large_input_and_gives_the_same_gradients(monkeypat
     monkeypatch.setattr("dome_detr_d2.modeling.neck.mwas._MOST_KEPT_VALUES", 100)
     fewer, gradients = step()
     assert fewer < kept / 2
-    torch.testing.assert_close(gradients, expected, rtol=0, atol=0)
+    rounding = 0 if device == "cpu" else {torch.float32: 1e-4, torch.bfloat16: 0.02}[dtype]  # A GPU sums in any order.
+    largest = max(x.abs().max().item() for x in expected)
+    torch.testing.assert_close(gradients, expected, rtol=0, atol=rounding * largest)

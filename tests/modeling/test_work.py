@@ -43,8 +43,9 @@ def test_a_training_steps_work_hardly_grows_with_objects_or_images(config):
 
 @pytest.mark.parametrize(("windows", "queries"), [(8, 64), (10**6, 10**6)])
 @torch.no_grad()
-def test_padded_counts_change_no_detection(trained, windows, queries):
-    predictor, image = Predictor(trained / "model_final.pth", score_threshold=0.05), make_scene(3, 150, 230).image
+def test_padded_counts_change_no_detection(trained, windows, queries, device):
+    predictor = Predictor(trained / "model_final.pth", score_threshold=0.05, device=device)
+    image = make_scene(3, 150, 230).image
     expected = predictor(image)
     predictor.network.model.pad_counts(windows=windows, queries=queries)
     torch.testing.assert_close(predictor(image).scores, expected.scores, atol=1e-5, rtol=0)
