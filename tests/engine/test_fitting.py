@@ -61,11 +61,16 @@ def test_levels_span_all_three_bands(tmp_path, images):
     assert cfg.dataset.levels == [100, 4000]
 
 
+def record(*sides, pixels=1000):
+    """An image with a square object of each side."""
+    boxes = [{"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS} for side in sides]
+    return {"file_name": "a.png", "height": pixels, "width": pixels, "annotations": boxes}
+
+
 def fitted(side, images=3, pixels=1000, overrides=()):
     """The config for images with one object of that side."""
-    box = {"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS}
     cfg = load_config("custom/dome_n", overrides)
-    fit_settings(cfg, [{"height": pixels, "width": pixels, "annotations": [box]}] * images, None, resumes=False)
+    fit_settings(cfg, [record(side, pixels=pixels)] * images, None, resumes=False)
     return cfg
 
 
@@ -81,7 +86,7 @@ def test_crops_and_anchors_follow_the_objects_and_larger_crops_get_fewer_steps(s
 
 def test_a_fitted_config_keeps_its_length_when_it_is_used_again():
     length = (cfg := fitted(3, overrides=["dataset.crop_size=256"])).train.max_iter
-    fit_settings(cfg, [{"annotations": [{"bbox": [0, 0, 3, 3], "bbox_mode": BoxMode.XYWH_ABS}]}], None, resumes=False)
+    fit_settings(cfg, [record(3)], None, resumes=False)
     assert cfg.train.max_iter == length
 
 
@@ -90,31 +95,31 @@ def test_a_resumed_run_keeps_its_length(override):
     first, again = fitted(20, overrides=[override]), load_config("custom/dome_n", [override])
     preprocessing = instantiate(first.dataloader.preprocessing)
     last = Checkpoint(weights={}, architecture=describe(first.model), classes=None, preprocessing=preprocessing)
-    fit_settings(again, [{}], last, resumes=True)
+    fit_settings(again, [record()], last, resumes=True)
     assert again.train.max_iter == first.train.max_iter
 
 
 def test_rare_objects_are_found_and_large_ones_get_a_warning(monkeypatch):
     monkeypatch.setattr("dome_detr_d2.engine.fitting.logger.warning", (warnings := []).append)
-    records = [{}, {"annotations": [{"bbox": [0, 0, 6, 6], "bbox_mode": BoxMode.XYWH_ABS}]}] * 2000
+    records = [record(), record(6)] * 2000
     fit_settings(cfg := load_config("custom/dome_n"), records, None, resumes=False)
     assert (cfg.model.queries.anchor_size, warnings) == (6, [])
     fitted(900)
-    assert "100% of the objects are larger than a crop of 256 px" in warnings[0]
+    assert "3 objects larger than a crop of 256 px" in warnings[0]
 
 
 @pytest.mark.parametrize(("photos", "period"), [(0, 2600), (4, 2600), (12, 7800)])
 def test_a_large_split_is_evaluated_less_often(photos, period):
     scored = [{"height": 4000, "width": 6000}] * photos
-    fit_settings(cfg := load_config("custom/dome_n"), [{}], None, resumes=False, scored=scored)
+    fit_settings(cfg := load_config("custom/dome_n"), [record()], None, resumes=False, scored=scored)
     assert cfg.train.eval_period == period
 
 
 def test_empty_images_take_turns_and_leave_room_for_the_others():
     records = [{"id": i, "annotations": [{}] * (i < 4)} for i in range(20)]
     settings = {"total_batch_size": 6, "num_workers": 0, "most_empty": 1 / 3}
-    loader = TrainLoader(dataset=records, mapper=lambda record, step: record["id"], **settings)
-    epochs = list(loader.batches(start=0, stop=60, seed=0))
+    loader = TrainLoader(dataset=records, mapper=lambda record, step: record, **settings)
+    epochs = [[item["id"] for item in batch] for batch in loader.batches(start=0, stop=60, seed=0)]
     assert all(sorted(epoch)[:4] == [0, 1, 2, 3] and len(set(epoch)) == 6 for epoch in epochs)
     assert {i for epoch in epochs for i in epoch} == set(range(20))
 

@@ -116,7 +116,7 @@ def test_levels_are_measured_anew_only_if_the_checkpoints_show_nothing(checkpoin
 )
 def test_fine_tuning_keeps_only_a_crop_and_anchors_that_suit_the_data(checkpoint, side, resumes, crop, anchor):
     checkpoint.architecture["queries"]["anchor_size"] = 10.0
-    records = [{"annotations": [{"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS}]}]
+    records = [{"file_name": "a.png", "annotations": [{"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS}]}]
     fit_settings(cfg := load_config("custom/dome_n"), records, checkpoint, resumes)
     assert (cfg.dataset.crop_size, cfg.model.queries.anchor_size) == (crop, anchor)
 
