@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 import pytest
@@ -26,7 +27,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Through the environment, before CUDA starts, so that it holds for the tests' subprocesses too."""
+    """Through the environment, before CUDA and the workers start, so that it holds for the tests' subprocesses too."""
+    if config.getoption("numprocesses", None):
+        os.environ["OMP_NUM_THREADS"] = "1"
     if config.getoption("--device") == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         return
@@ -69,15 +72,19 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(scenes, tmp_path_factory, device):
-    """The output folder of a run that is just long enough to find some objects."""
-    output = tmp_path_factory.mktemp("trained")
+    """The output folder of a run that is just long enough to find some objects. Parallel workers share it."""
+    own = tmp_path_factory.getbasetemp()
+    output = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "trained"
     longer = [
         "train.max_iter=100",
         "train.eval_period=50",
         "dataloader.train.total_batch_size=4",
         "train.ema.decay=0.5",
     ]
-    assert main(train_arguments(scenes, output, *longer, "train.pictures=True")) == 0
+    with output.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not output.exists():
+            assert main(train_arguments(scenes, output, *longer, "train.pictures=True")) == 0
     return output
 
 

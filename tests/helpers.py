@@ -130,11 +130,14 @@ def write_visdrone(root, split, images):
     return folder
 
 
-def write_aitod(root, split, first_id):
+def write_aitod(root, split, first_id, images=1):
+    """Only the first image has objects."""
     names = ["airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person", "wind-mill"]
     folder = root / "aitod"
     write_coco(
         folder / f"annotations/aitodv2_{split}.json",
         folder / "images" / split,
+        names=[f"{i}.png" for i in range(images)],
         categories=dict(enumerate(names, first_id)),
+        annotations=[{"image_id": 0, "category_id": first_id + k, "bbox": [2, 3, 10, 8]} for k in range(len(names))],
     )

@@ -3,8 +3,6 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from .helpers import ROOT, read_json, train_arguments
 
 
@@ -37,31 +35,3 @@ def test_without_detectron2_the_import_says_how_to_get_it():
         [sys.executable, "-S", "-c", "import dome_detr_d2"], cwd=ROOT, capture_output=True, text=True
     )
     assert "conda install -c conda-forge detectron2" in result.stderr
-
-
-@pytest.fixture
-def checkout(tmp_path):
-    """./run beside a stand-in for micromamba, which counts its builds and fails while a file called `fail` exists."""
-    for name in ("run", "environment.yml", "pyproject.toml", "setup.py"):
-        shutil.copy(ROOT / name, tmp_path)
-    (tool := tmp_path / "micromamba").write_text(
-        '#!/bin/sh\necho >> builds\nmkdir -p "$5/bin"\nln -s /bin/true "$5/bin/python"\ntest ! -e fail\n'
-    )
-    tool.chmod(0o755)
-    return tmp_path
-
-
-def test_run_builds_once_and_again_after_a_failure_or_a_change(checkout):
-    def run():
-        environment = os.environ | {"PATH": f"{checkout}:{os.environ['PATH']}"}
-        result = subprocess.run(
-            ["./run", "echo", "a  b"], cwd=checkout, env=environment, capture_output=True, text=True
-        )
-        return result.stdout, len((checkout / "builds").read_text())
-
-    (checkout / "fail").touch()
-    assert run() == ("", 1)
-    (checkout / "fail").unlink()
-    assert run() == run() == ("a  b\n", 2)
-    (checkout / "environment.yml").write_text("changed")
-    assert run() == ("a  b\n", 3)

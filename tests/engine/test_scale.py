@@ -1,8 +1,6 @@
 """Several processes: on the CPU, through the same launcher and DDP code as on several GPUs."""
 
-import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,24 +10,26 @@ import torch
 
 from dome_detr_d2.cli import main
 
-from ..helpers import PAPER_RECIPE, ROOT, load, logged, on_ranks, read_json, train_arguments, train_command
+from ..helpers import PAPER_RECIPE, ROOT, load, logged, on_ranks, read_json, train_arguments, train_command, write_aitod
 
 pytestmark = pytest.mark.usefixtures("device")
 
 
-def test_eight_processes_with_mostly_empty_images_and_too_few_to_evaluate(scenes, tmp_path):
-    shutil.copytree(scenes, data := tmp_path / "data")
-    for split, images in [("train", 12), ("val", 5)]:
-        contents = read_json(path := data / f"annotations/{split}.json")
-        only = contents["annotations"][0]["image_id"]
-        contents["images"] = contents["images"][:images]
-        contents["annotations"] = [item for item in contents["annotations"] if item["image_id"] == only]
-        path.write_text(json.dumps(contents))
+def test_eight_processes_train_evaluate_and_resume_the_papers_config(tmp_path, monkeypatch, device):
+    """Most ranks get an image without objects, and some get none to evaluate."""
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    for split, images in [("trainval", 12), ("test", 5)]:
+        write_aitod(tmp_path, split, 0, images)
+    settings = ["model.backbone.weights=random", "dataset.input_size=64", "dataloader.train.num_workers=1"]
+    settings += [f"train.output_dir={tmp_path}", f"train.device={device}", "train.pictures=False"]
+    for steps in (2, 3):
+        command = ["train", "--config-file=aitod/dome_s", on_ranks(8), "--resume", f"train.max_iter={steps}"]
+        assert main([*command, *settings]) == 0
+        assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == steps
 
-    assert main(train_arguments(data, tmp_path, "dataloader.train.total_batch_size=8", flags=[on_ranks(8)])) == 0
-
-    assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == 2
-    assert list(logged(tmp_path, "bbox/AP50")) == [1]
+    log = (tmp_path / "log.txt").read_text()
+    assert f"Devices: 8 x {device}" in log.splitlines()[0] and "Starting training from iteration 2" in log
+    assert list(logged(tmp_path, "bbox/AP50")) == [1, 2]
     assert len({found["image_id"] for found in read_json(tmp_path / "inference/coco_instances_results.json")}) == 5
 
 
