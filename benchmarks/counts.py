@@ -19,12 +19,12 @@ from tabulate import tabulate
 from torch._dynamo.testing import CompileCounter
 from tqdm import tqdm
 
-from dome_detr_d2.allocator import keep_freed_memory
-from dome_detr_d2.data.formats.visdrone import read_annotations
-from dome_detr_d2.data.records import Record, box_array
-from dome_detr_d2.data.statistics import spread_over
+from dome_detr_d2.data.datasets.formats.visdrone import read_annotations
+from dome_detr_d2.data.datasets.records import Record, box_array
+from dome_detr_d2.data.datasets.statistics import spread_over
 from dome_detr_d2.modeling import DomeDETR, SlimHGNetV2
 from dome_detr_d2.modeling.structures import Targets
+from dome_detr_d2.utils.allocator import keep_freed_memory
 from tests.counting import count_work
 
 from . import recipe

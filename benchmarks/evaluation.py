@@ -55,8 +55,8 @@ def ours(count: int, write: bool) -> tuple[float, float, float]:
     import torch
     from detectron2.structures import Boxes, Instances
 
-    from dome_detr_d2.data.formats.coco import parse_coco
-    from dome_detr_d2.data.registration import register
+    from dome_detr_d2.data.datasets.catalog import register
+    from dome_detr_d2.data.datasets.formats.coco import parse_coco
     from dome_detr_d2.evaluation import TinyObjectEvaluator
 
     images = list(make_images(count))

@@ -12,9 +12,9 @@ import torch
 
 from dome_detr_d2 import Predictor
 from dome_detr_d2.cli import main
-from dome_detr_d2.data.formats.visdrone import read_split
-from dome_detr_d2.export.quantizing import calibration_tiles, quantize
-from dome_detr_d2.inference.runtimes import installed_runtimes
+from dome_detr_d2.data.datasets.formats.visdrone import read_split
+from dome_detr_d2.deploy.quantizing import calibration_tiles, quantize
+from dome_detr_d2.deploy.runtimes import installed_runtimes
 from tests.parity.inputs import released_state, scene
 
 from .harness import Job, race, without_allocator_settings

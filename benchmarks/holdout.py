@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image
 from tabulate import tabulate
 
-from dome_detr_d2.data.classes import Classes
-from dome_detr_d2.data.folder import read_folder
-from dome_detr_d2.data.history import TRAIN, VAL, History, identified
-from dome_detr_d2.data.holdout import divide
-from dome_detr_d2.data.images import read_image
-from dome_detr_d2.data.records import Record
+from dome_detr_d2.data.datasets.folder import read_folder
+from dome_detr_d2.data.datasets.history import TRAIN, VAL, History, identified
+from dome_detr_d2.data.datasets.holdout import divide
+from dome_detr_d2.data.datasets.records import Record
+from dome_detr_d2.io.images import read_image
+from dome_detr_d2.structures.classes import Classes
 
 _TRIALS = 10
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from dome_detr_d2 import Predictor
-from dome_detr_d2.allocator import keep_freed_memory
-from dome_detr_d2.data.formats.visdrone import read_split
-from dome_detr_d2.data.images import read_image
-from dome_detr_d2.data.preprocessing import Preprocessing
+from dome_detr_d2.data.datasets.formats.visdrone import read_split
+from dome_detr_d2.io.images import read_image
+from dome_detr_d2.modeling.tiling.preprocessing import Preprocessing
+from dome_detr_d2.utils.allocator import keep_freed_memory
 from tests.parity.inputs import released_state, scene
 
 from .harness import Job, race, without_allocator_settings

@@ -7,14 +7,14 @@ from detectron2.config import instantiate
 from detectron2.utils.events import EventStorage
 from omegaconf import DictConfig
 
-from dome_detr_d2.config import load_config
-from dome_detr_d2.data.classes import VISDRONE_CLASSES
+from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.data.datasets.catalog import register
+from dome_detr_d2.data.datasets.records import Record
 from dome_detr_d2.data.loaders import Batch
-from dome_detr_d2.data.records import Record
-from dome_detr_d2.data.registration import register
 from dome_detr_d2.engine.building import build_trainer, for_training
-from dome_detr_d2.engine.ema import MovingAverage
 from dome_detr_d2.modeling import DomeDETR
+from dome_detr_d2.solver.ema import MovingAverage
+from dome_detr_d2.structures.classes import VISDRONE_CLASSES
 
 IMAGES = 4  # On each GPU, as in the authors' runs.
 

@@ -10,12 +10,12 @@ import torch
 from detectron2.config import instantiate
 from detectron2.structures import Boxes, Instances
 
-from dome_detr_d2.allocator import keep_freed_memory
 from dome_detr_d2.checkpoint.released import convert_weights
-from dome_detr_d2.config import load_config
-from dome_detr_d2.data.density import density_target
+from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.modeling.density_targets import density_target
 from dome_detr_d2.ops.boxes import to_centres
-from dome_detr_d2.precision import Precision
+from dome_detr_d2.utils.allocator import keep_freed_memory
+from dome_detr_d2.utils.precision import Precision
 from tests.parity.inputs import released_state, scene
 
 from .harness import Job, race, without_allocator_settings

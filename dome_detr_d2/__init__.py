@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from .errors import UserError
-from .openmp import limit_spinning
+from .utils.openmp import limit_spinning
 
 if find_spec("detectron2") is None:
     raise ImportError(

@@ -8,7 +8,7 @@ from hypothesis import settings
 from dome_detr_d2 import UserError
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.scenes import write_scenes
-from dome_detr_d2.devices import choose_device
+from dome_detr_d2.utils.devices import choose_device
 
 from .helpers import ROOT, chosen_device, train_arguments
 from .parity.inputs import released_state

@@ -9,10 +9,10 @@ from detectron2.config import instantiate
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
-from dome_detr_d2.config import load_config
-from dome_detr_d2.data.density import density_target
+from dome_detr_d2.config.loading import load_config
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.devices import count_gpus
+from dome_detr_d2.modeling.density_targets import density_target
+from dome_detr_d2.utils.devices import count_gpus
 
 ROOT = Path(__file__).parent.parent
 PAPER_RECIPE = str(ROOT / "tests/paper_recipe.py")

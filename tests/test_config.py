@@ -1,7 +1,7 @@
 import pytest
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.config import load_config
+from dome_detr_d2.config.loading import load_config
 
 
 @pytest.mark.parametrize("path", ["/data/my set=2, final (ü)", "2024", "a${b}"])

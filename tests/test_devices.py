@@ -7,13 +7,13 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dome_detr_d2 import devices
 from dome_detr_d2.cli import main
-from dome_detr_d2.config import load_config
+from dome_detr_d2.config.loading import load_config
 from dome_detr_d2.engine import building
 from dome_detr_d2.engine.trainer import Trainer
 from dome_detr_d2.modeling import layers
-from dome_detr_d2.precision import Precision
+from dome_detr_d2.utils import devices
+from dome_detr_d2.utils.precision import Precision
 
 from .helpers import PAPER_RECIPE, make_model, random_corners, train_arguments, training_input
 

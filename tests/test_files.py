@@ -1,6 +1,6 @@
 import os
 
-from dome_detr_d2.files import atomic_write, list_files, partial_path
+from dome_detr_d2.io.files import atomic_write, list_files, partial_path
 
 
 def test_two_writers_of_one_file_do_not_mix(tmp_path):

@@ -17,8 +17,8 @@ import torch
 from tabulate import tabulate
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.devices import choose_device, count_gpus, describe_device
-from dome_detr_d2.threads import count_cores
+from dome_detr_d2.utils.devices import choose_device, count_gpus, describe_device
+from dome_detr_d2.utils.threads import count_cores
 
 from . import numbers, runs, timings
 from .steps import FAILED, Context, run_steps

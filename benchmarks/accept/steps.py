@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from dome_detr_d2.threads import count_cores
+from dome_detr_d2.utils.threads import count_cores
 
 ROOT = Path(__file__).parents[2]
 OK, FAILED, SHORT = "ok", "FAILED", "short of the goal"

@@ -14,10 +14,10 @@ from detectron2.config import instantiate
 from PIL import Image
 from torch.autograd import DeviceType
 
-from dome_detr_d2.allocator import keep_freed_memory
-from dome_detr_d2.data.records import Record, make_annotation
+from dome_detr_d2.data.datasets.records import Record, make_annotation
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.threads import count_cores
+from dome_detr_d2.utils.allocator import keep_freed_memory
+from dome_detr_d2.utils.threads import count_cores
 from tests.counting import count_work
 from tests.parity.inputs import scene
 

@@ -4,10 +4,10 @@ from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 from fvcore.common.param_scheduler import MultiStepParamScheduler
 
-from dome_detr_d2.data.preprocessing import Preprocessing
-from dome_detr_d2.data.views import RandomView
-from dome_detr_d2.defaults import default
-from dome_detr_d2.engine.optimizer import with_warmup
+from dome_detr_d2.config.defaults import default
+from dome_detr_d2.data.transforms.views import RandomView
+from dome_detr_d2.modeling.tiling.preprocessing import Preprocessing
+from dome_detr_d2.solver.optimizer import with_warmup
 
 from ..common.dataloader import dataloader
 from ..common.models.dome_s import model

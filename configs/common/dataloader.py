@@ -2,9 +2,9 @@
 
 from detectron2.config import LazyCall as L
 
+from dome_detr_d2.data.datasets.catalog import get_records
 from dome_detr_d2.data.loaders import EvalLoader, TrainLoader
 from dome_detr_d2.data.mapper import TrainingMapper
-from dome_detr_d2.data.registration import get_records
 from dome_detr_d2.evaluation import TinyObjectEvaluator
 
 dataloader = {

@@ -3,8 +3,8 @@
 from detectron2.config import LazyCall as L
 from fvcore.common.param_scheduler import LinearParamScheduler
 
-from dome_detr_d2.engine.fitting import USUAL_STEPS
-from dome_detr_d2.engine.muon import Muon
+from dome_detr_d2.config.autoconfig import USUAL_STEPS
+from dome_detr_d2.solver.muon import Muon
 
 from ..common.crops import adapt_to_crops
 from ..common.models.dome_n import model

@@ -7,10 +7,10 @@ from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 from fvcore.common.param_scheduler import CosineParamScheduler
 
-from dome_detr_d2.data.crops import ObjectCrop
-from dome_detr_d2.data.preprocessing import Preprocessing
-from dome_detr_d2.defaults import default
-from dome_detr_d2.engine.optimizer import with_warmup
+from dome_detr_d2.config.defaults import default
+from dome_detr_d2.data.transforms.crops import ObjectCrop
+from dome_detr_d2.modeling.tiling.preprocessing import Preprocessing
+from dome_detr_d2.solver.optimizer import with_warmup
 
 from ..common.crops import adapt_to_crops
 from ..common.dataloader import dataloader

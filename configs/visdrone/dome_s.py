@@ -2,8 +2,8 @@
 
 from detectron2.config import LazyCall as L
 
+from dome_detr_d2.config.defaults import default
 from dome_detr_d2.data.mixing import MixingMapper
-from dome_detr_d2.defaults import default
 
 from ..aitod.dome_s import dataloader, dataset, lr_multiplier, model, optimizer, train
 

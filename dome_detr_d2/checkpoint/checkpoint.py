@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.classes import Classes
-from ..data.preprocessing import Preprocessing
 from ..errors import UserError
 from ..modeling import DomeDETR
+from ..modeling.tiling.preprocessing import Preprocessing
+from ..structures.classes import Classes
 from .architecture import build
 
 logger = logging.getLogger(__name__)

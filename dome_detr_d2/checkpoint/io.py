@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from ..data.classes import Classes
-from ..data.preprocessing import Preprocessing
 from ..errors import UserError
-from ..files import PathLike, atomic_write, check_format_version, local_file
+from ..io.files import PathLike, atomic_write, check_format_version, local_file
+from ..modeling.tiling.preprocessing import Preprocessing
+from ..structures.classes import Classes
 from .checkpoint import Checkpoint
 from .released import from_released
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..config import load_config
-from ..data.classes import AITOD_CLASSES, VISDRONE_CLASSES, Classes
-from ..data.preprocessing import Preprocessing
+from ..config.loading import load_config
 from ..errors import UserError
+from ..modeling.tiling.preprocessing import Preprocessing
+from ..structures.classes import AITOD_CLASSES, VISDRONE_CLASSES, Classes
 from .architecture import describe
 from .checkpoint import Checkpoint, has_class_rows
 

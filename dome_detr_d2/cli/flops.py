@@ -10,14 +10,15 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from ..checkpoint import read_checkpoint
-from ..config import load_run_config
+from ..config.loading import load_run_config
 from ..data.loaders import image_of
-from ..devices import choose_device
 from ..engine.building import build_trained, build_untrained
 from ..engine.flops import extreme_cost, measure
 from ..engine.runs import prepare_evaluation
 from ..errors import UserError
-from ..inference import Detector, TorchNetwork
+from ..modeling.tiling.detector import Detector
+from ..modeling.tiling.network import TorchNetwork
+from ..utils.devices import choose_device
 
 
 def run(args: Namespace) -> None:

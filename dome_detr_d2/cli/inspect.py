@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from ..data.folder import Dataset, read_folder
-from ..data.pictures import check_replaceable, write_picture
-from ..data.records import Problems, Split
-from ..data.review import review
+from ..data.datasets.folder import Dataset, read_folder
+from ..data.datasets.records import Problems, Split
+from ..data.datasets.review import review
 from ..errors import UserError
-from ..files import write_json
+from ..io.files import write_json
+from ..io.pictures import check_replaceable, write_picture
 from .reports import check_report_path
 
 _REPORT_KEYS = ("format", "category_ids", "splits")  # Those of the first release have no others.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UserError
-from ..files import read_json
+from ..io.files import read_json
 
 
 def check_report_path(path: Path, *layouts: Collection[str]) -> None:

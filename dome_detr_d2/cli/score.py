@@ -5,11 +5,11 @@ from dataclasses import asdict, fields
 
 import numpy as np
 
-from ..data.registration import report
+from ..data.datasets.catalog import report
 from ..evaluation.protocols import get_protocol
 from ..evaluation.saved import read_detections, read_truth
 from ..evaluation.scoring import Scores, score
-from ..files import write_json
+from ..io.files import write_json
 from .reports import check_report_path
 
 

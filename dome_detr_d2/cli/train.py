@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from ..config import load_run_config
+from ..config.loading import load_run_config
 from ..engine import runs
 from ..engine.launch import Cluster, launch
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import UserError
-from ..files import read_json
-from .classes import AITOD_CLASSES, Classes
-from .formats import visdrone
-from .formats.coco import parse_coco
-from .records import Record, Split
-from .registration import report, unregister
+from ..io.files import read_json
+from ..structures.classes import AITOD_CLASSES, Classes
+from .datasets.catalog import report, unregister
+from .datasets.formats import visdrone
+from .datasets.formats.coco import parse_coco
+from .datasets.records import Record, Split
 
 _AITOD_LAYOUT = """\
     aitod/annotations/aitodv2_{train,val,trainval,test}.json

@@ -11,12 +11,12 @@ from detectron2.data import DatasetFromList
 from detectron2.utils import comm
 
 from ..errors import UnreadableImage, UserError
-from ..threads import map_ahead
-from .bands import AS_IT_IS, Rendering
-from .images import Pixels
+from ..io.bands import AS_IT_IS, Rendering
+from ..io.images import Pixels
+from ..utils.threads import map_ahead
+from .datasets.parts import open_record
+from .datasets.records import Record, objects_of
 from .mapper import Step, TrainingMapper
-from .parts import open_record
-from .records import Record, objects_of
 from .workers import map_in_workers
 
 logger = logging.getLogger(__name__)

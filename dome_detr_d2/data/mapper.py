@@ -10,12 +10,12 @@ import torch
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
-from .bands import AS_IT_IS, Rendering
-from .crops import ObjectCrop
-from .density import density_target, peak_target
-from .images import Pixels, open_image, whole
-from .parts import open_record
-from .records import Record, box_array, objects_of
+from ..io.bands import AS_IT_IS, Rendering
+from ..io.images import Pixels, open_image, whole
+from ..modeling.density_targets import density_target, peak_target
+from .datasets.parts import open_record
+from .datasets.records import Record, box_array, objects_of
+from .transforms.crops import ObjectCrop
 
 _SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
 _MOST_CACHED_PIXELS = 64e6  # Of a larger raster, a crop reads only its own part.

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from detectron2.data import transforms as T
 
-from .bands import AS_IT_IS, Rendering
-from .crops import PaddedCrop
+from ..io.bands import AS_IT_IS, Rendering
+from .datasets.records import Record
 from .mapper import Sample, Step, TrainingMapper
-from .records import Record
+from .transforms.crops import PaddedCrop
 
 
 class MixingMapper(TrainingMapper):

@@ -13,7 +13,7 @@ import cv2
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
-from ..threads import count_cores
+from ..utils.threads import count_cores
 
 
 def map_in_workers(

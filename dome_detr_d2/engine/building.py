@@ -14,14 +14,14 @@ from timm.layers import convert_sync_batchnorm
 from torch import nn
 
 from ..checkpoint import Checkpoint, describe
-from ..data.classes import Classes
+from ..config.autoconfig import adopt_preprocessing, adopt_settings
+from ..config.defaults import fill_defaults, is_set
 from ..data.loaders import Batch
-from ..defaults import fill_defaults, is_set
 from ..errors import UserError
 from ..modeling import DomeDETR
-from ..precision import Precision
-from .ema import MovingAverage
-from .fitting import adopt_preprocessing, adopt_settings
+from ..solver.ema import MovingAverage
+from ..structures.classes import Classes
+from ..utils.precision import Precision
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)

@@ -11,13 +11,14 @@ from detectron2.utils import comm
 from detectron2.utils.logger import log_every_n_seconds
 from omegaconf import DictConfig
 
-from ..data.classes import Classes
 from ..data.loaders import Batch, image_of
-from ..data.pictures import write_picture
 from ..errors import UnreadableImage, UserError
 from ..evaluation import TinyObjectEvaluator
-from ..inference import Detector, TorchNetwork
+from ..io.pictures import write_picture
 from ..modeling import DomeDETR
+from ..modeling.tiling.detector import Detector
+from ..modeling.tiling.network import TorchNetwork
+from ..structures.classes import Classes
 from ..visualization.evaluation import draw_evaluation
 from .preparation import classes_of
 

@@ -17,8 +17,8 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from detectron2.utils import comm
 
-from ..devices import DeviceName, choose_device, choose_device_type
 from ..errors import Interrupted, UserError, is_users_to_fix
+from ..utils.devices import DeviceName, choose_device, choose_device_type
 
 _TIMEOUT = timedelta(minutes=30)
 # PyTorch raises a plain RuntimeError when another rank, or a worker of a loader, is gone.

@@ -11,10 +11,10 @@ from detectron2.utils.logger import setup_logger
 from omegaconf import DictConfig, OmegaConf
 
 from ..data.benchmarks import register_benchmarks
-from ..data.classes import Classes
-from ..data.folder import Dataset
-from ..data.registration import get_records, register_folder
+from ..data.datasets.catalog import get_records, register_folder
+from ..data.datasets.folder import Dataset
 from ..errors import UserError, is_users_to_fix
+from ..structures.classes import Classes
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.history import NEITHER, TRAIN, VAL, digest
-from ..data.records import Problems, Record, box_array, is_trained_on
+from ..data.datasets.history import NEITHER, TRAIN, VAL, digest
+from ..data.datasets.records import Problems, Record, box_array, is_trained_on
 from ..errors import UserError
-from ..files import check_format_version, read_json, write_json
+from ..io.files import check_format_version, read_json, write_json
 
 logger = logging.getLogger(__name__)
 

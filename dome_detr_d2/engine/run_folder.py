@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from ..errors import UserError
-from ..files import PathLike, atomic_write
+from ..io.files import PathLike, atomic_write
 
 
 class RunFolder:

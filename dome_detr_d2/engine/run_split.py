@@ -10,11 +10,11 @@ from detectron2.utils import comm
 from omegaconf import DictConfig
 
 from ..checkpoint import Checkpoint
-from ..data.folder import Dataset
-from ..data.history import NEITHER, TRAIN, VAL, History, identified
-from ..data.holdout import Division, divide
-from ..data.records import Record
-from ..data.registration import get_records, register
+from ..data.datasets.catalog import get_records, register
+from ..data.datasets.folder import Dataset
+from ..data.datasets.history import NEITHER, TRAIN, VAL, History, identified
+from ..data.datasets.holdout import Division, divide
+from ..data.datasets.records import Record
 from . import unrecorded_split as unrecorded
 from .run_data import RunData, refuse_trained_images
 

@@ -14,21 +14,21 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from omegaconf import DictConfig
 
-from ..allocator import keep_freed_memory
 from ..checkpoint import Checkpoint, describe, read_checkpoint
-from ..data.classes import Classes
-from ..data.pictures import write_picture
-from ..data.registration import get_records
-from ..defaults import fill_defaults, is_set
-from ..devices import choose_device, describe_device
+from ..config.autoconfig import fit_rendering, fit_settings
+from ..config.defaults import fill_defaults, is_set
+from ..data.datasets.catalog import get_records
 from ..errors import UserError
-from ..files import PathLike
+from ..io.files import PathLike
+from ..io.pictures import write_picture
 from ..modeling import DomeDETR
+from ..solver.ema import MovingAverage
+from ..structures.classes import Classes
+from ..utils.allocator import keep_freed_memory
+from ..utils.devices import choose_device, describe_device
 from ..visualization.curves import draw_curves
 from .building import adopt_architecture, build_model, build_trained, build_trainer, differences, for_training
-from .ema import MovingAverage
 from .evaluation import SplitEvaluation
-from .fitting import fit_rendering, fit_settings
 from .hooks import Evaluation, Saver
 from .preparation import classes_of, is_test_split, register_datasets, resolve_length, start_logging
 from .run_data import START_ANEW

@@ -20,8 +20,8 @@ from ..data.loaders import Batch
 from ..errors import UserError
 from ..modeling import DomeDETR
 from ..modeling.losses.criterion import PER_PIXEL_LOSSES
-from ..precision import Precision
-from .ema import MovingAverage
+from ..solver.ema import MovingAverage
+from ..utils.precision import Precision
 
 logger = logging.getLogger(__name__)
 

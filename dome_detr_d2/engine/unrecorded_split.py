@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from ..data.history import TRAIN, VAL
-from ..data.records import Record
+from ..data.datasets.history import TRAIN, VAL
+from ..data.datasets.records import Record
 from ..errors import UserError
-from ..files import read_json, read_text
+from ..io.files import read_json, read_text
 
 _LOGGED = re.compile(rb"so (\d+) of (\d+) images are held out from training")
 

@@ -1,8 +1,8 @@
 """Scoring detections: protocols as data, and one evaluator for all of them."""
 
+from ..structures.detections import Detections
 from .evaluator import TinyObjectEvaluator
 from .protocols import PROTOCOLS, Protocol
 from .scoring import Scores, score
-from .tables import Detections
 
 __all__ = ["PROTOCOLS", "Detections", "Protocol", "Scores", "TinyObjectEvaluator", "score"]

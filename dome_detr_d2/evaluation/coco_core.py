@@ -7,8 +7,8 @@ from itertools import pairwise
 import hotcoco
 import numpy as np
 
+from ..structures.detections import Detections, Truth
 from .protocols import ANY_AREA
-from .tables import Detections, Truth
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _IMAGES_AT_ONCE, _PAIRS_AT_ONCE = 500, 50_000_000

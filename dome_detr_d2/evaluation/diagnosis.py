@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ..data.records import Record
+from ..data.datasets.records import Record
+from ..structures.detections import Detections, Truth, box_iou
 from .coco_core import CocoCore
 from .protocols import Protocol
 from .scoring import without_regions
-from .tables import Detections, Truth, box_iou
 
 THRESHOLD = 0.3  # Prediction's default.
 

@@ -11,15 +11,15 @@ from detectron2.data import MetadataCatalog
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
-from ..data.classes import VISDRONE_CLASSES, Classes
-from ..data.pictures import remove_pictures
-from ..data.registration import get_records
-from ..files import write_json
+from ..data.datasets.catalog import get_records
+from ..io.files import write_json
+from ..io.pictures import remove_pictures
+from ..io.results import remove_visdrone_results, write_coco_results, write_visdrone_results
+from ..structures.classes import VISDRONE_CLASSES, Classes
+from ..structures.detections import Detections
 from .protocols import get_protocol, protocol_for
 from .queries import query_statistics
-from .results import remove_visdrone_results, write_coco_results, write_visdrone_results
 from .scoring import Scores, in_scoring_order, score
-from .tables import Detections
 
 logger = logging.getLogger(__name__)
 

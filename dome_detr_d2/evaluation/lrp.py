@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..structures.detections import Detections, Truth, box_iou
 from .coco_core import Matches
-from .tables import Detections, Truth, box_iou
 
 LRP_METRICS = ("oLRP", "oLRP_loc", "oLRP_fp", "oLRP_fn")
 

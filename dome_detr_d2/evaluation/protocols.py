@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..data.records import Record
+from ..data.datasets.records import Record
 from ..errors import UserError
 
 ANY_AREA = (0.0, 1e10)

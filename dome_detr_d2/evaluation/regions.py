@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .tables import box_intersection
+from ..structures.detections import box_intersection
 
 
 def outside_each(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:

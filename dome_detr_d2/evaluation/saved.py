@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..data.classes import VISDRONE_CLASSES, CategoryId, Classes
-from ..data.discovery.endings import Endings, Parts, parts_of
-from ..data.formats import visdrone
-from ..data.formats.coco import category_id, id_key, parse_coco, read_box
-from ..data.images import IMAGE_SUFFIXES, read_size
-from ..data.records import Record, Split, are_shares
+from ..data.datasets.discovery.endings import Endings, Parts, parts_of
+from ..data.datasets.formats import visdrone
+from ..data.datasets.formats.coco import category_id, id_key, parse_coco, read_box
+from ..data.datasets.records import Record, Split, are_shares
 from ..errors import UserError
-from ..files import read_json, shared_ending
+from ..io.files import read_json, shared_ending
+from ..io.images import IMAGE_SUFFIXES, read_size
+from ..structures.classes import VISDRONE_CLASSES, CategoryId, Classes
+from ..structures.detections import Detections
 from .scoring import in_scoring_order
-from .tables import Detections
 
 logger = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from tabulate import tabulate
 
-from ..data.records import Record
+from ..data.datasets.records import Record
 from ..errors import UserError
+from ..structures.detections import Detections, Truth
 from .coco_core import CocoCore, Curves
 from .lrp import LRP_METRICS, optimal_lrp
 from .protocols import ANY_AREA, Protocol, most_objects
 from .regions import outside_each, outside_union
-from .tables import Detections, Truth
 from .toolkit import toolkit_curves
 
 logger = logging.getLogger(__name__)

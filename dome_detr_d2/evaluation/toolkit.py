@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..structures.detections import Detections, Truth, box_intersection, box_iou
 from .coco_core import IOU_THRESHOLDS, Curves
-from .tables import Detections, Truth, box_intersection, box_iou
 
 _FALSE, _TRUE, _IGNORED = 0, 1, 2
 

@@ -11,19 +11,19 @@ import torch
 from detectron2.structures import Instances
 from PIL import Image
 
-from ..allocator import keep_freed_memory
 from ..checkpoint import Checkpoint, read_checkpoint
-from ..data.images import Pixels, open_image, to_rgb, whole
-from ..devices import choose_device
+from ..deploy.exported import ExportedNetwork, is_export
+from ..deploy.folding import fold
 from ..errors import UserError
-from ..files import PathLike
+from ..io.files import PathLike
+from ..io.images import Pixels, open_image, to_rgb, whole
 from ..modeling.structures import Explanation
-from ..threads import map_ahead
-from .detector import Detector
-from .explanation import explain
-from .exported import ExportedNetwork, is_export
-from .folding import fold
-from .network import Network, TorchNetwork
+from ..modeling.tiling.detector import Detector
+from ..modeling.tiling.explanation import explain
+from ..modeling.tiling.network import Network, TorchNetwork
+from ..utils.allocator import keep_freed_memory
+from ..utils.devices import choose_device
+from ..utils.threads import map_ahead
 
 ImageLike = PathLike | Image.Image | np.ndarray
 

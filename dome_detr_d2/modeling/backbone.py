@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import UserError
-from ..files import local_file
+from ..io.files import local_file
 from .structures import STRIDES
 
 

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from detectron2.structures import Instances
 
-from ..data.images import Pixels
+from ..io.images import Pixels
 from .legend import Colour, Entry, with_legend
 
 LARGEST_JPEG = 50_000  # The format ends at 65,500 px, and a legend needs room.

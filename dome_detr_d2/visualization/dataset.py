@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
 
-from ..data.images import open_image
-from ..data.records import Record, Split
+from ..data.datasets.records import Record, Split
 from ..evaluation.protocols import PROTOCOLS
-from ..evaluation.tables import Truth
+from ..io.images import open_image
+from ..structures.detections import Truth
 from .boxes import backdrop, draw_classes, to_corners
 from .charts import as_picture, name_ticks, new_chart
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..data.bands import Rendering
-from ..data.parts import open_record
-from ..data.records import Record
+from ..data.datasets.parts import open_record
+from ..data.datasets.records import Record
 from ..errors import UnreadableImage
 from ..evaluation.diagnosis import THRESHOLD, Diagnosis, diagnose
 from ..evaluation.evaluator import TinyObjectEvaluator
 from ..evaluation.protocols import Protocol
 from ..evaluation.scoring import Scores
+from ..io.bands import Rendering
 from .boxes import backdrop, draw_boxes, to_corners
 from .charts import as_picture, name_ticks, new_chart, set_names
 from .legend import with_legend

@@ -4,7 +4,7 @@ import torch
 from dome_detr_d2 import Predictor, UserError
 from dome_detr_d2.checkpoint import read_checkpoint
 from dome_detr_d2.checkpoint.released import from_released
-from dome_detr_d2.data.classes import AITOD_CLASSES, Classes
+from dome_detr_d2.structures.classes import AITOD_CLASSES, Classes
 
 from ..helpers import load
 from ..parity.inputs import released_state

@@ -7,7 +7,7 @@ from PIL import Image
 
 from dome_detr_d2 import Predictor
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.data.video import Video
+from dome_detr_d2.io.video import Video
 
 from ..helpers import read_json, write_geotiff
 

@@ -11,13 +11,13 @@ from detectron2.structures import Boxes, Instances
 from PIL import Image
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.cli.outputs import OutputFolder
-from dome_detr_d2.data.pictures import write_picture
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.data.video import Video
-from dome_detr_d2.evaluation.results import remove_visdrone_results, write_visdrone_results
-from dome_detr_d2.evaluation.tables import Detections
+from dome_detr_d2.inference.outputs import OutputFolder
+from dome_detr_d2.io.pictures import write_picture
+from dome_detr_d2.io.results import remove_visdrone_results, write_visdrone_results
+from dome_detr_d2.io.video import Video
 from dome_detr_d2.modeling.structures import Explanation
+from dome_detr_d2.structures.detections import Detections
 from dome_detr_d2.visualization import draw_detections, draw_explanation
 
 from ..helpers import read_json, write_geotiff

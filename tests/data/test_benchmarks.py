@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dome_detr_d2 import UserError
 from dome_detr_d2.data.benchmarks import register_benchmarks
-from dome_detr_d2.data.formats.visdrone import read_rows
+from dome_detr_d2.data.datasets.formats.visdrone import read_rows
 from dome_detr_d2.data.mapper import read_sample
 
 from ..helpers import write_aitod, write_visdrone

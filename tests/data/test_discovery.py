@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.folder import read_folder
+from dome_detr_d2.data.datasets.folder import read_folder
 
 from ..helpers import write_coco
 from .test_formats import CAR, OBJECT, write

@@ -5,9 +5,9 @@ import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.folder import read_folder
-from dome_detr_d2.data.pictures import write_picture
-from dome_detr_d2.data.registration import register_folder
+from dome_detr_d2.data.datasets.catalog import register_folder
+from dome_detr_d2.data.datasets.folder import read_folder
+from dome_detr_d2.io.pictures import write_picture
 
 from ..helpers import write_coco
 

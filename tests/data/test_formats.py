@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.folder import read_folder
-from dome_detr_d2.data.formats import dota, visdrone, voc, yolo
-from dome_detr_d2.data.records import Problems
+from dome_detr_d2.data.datasets.folder import read_folder
+from dome_detr_d2.data.datasets.formats import dota, visdrone, voc, yolo
+from dome_detr_d2.data.datasets.records import Problems
 
 from ..helpers import write_coco
 

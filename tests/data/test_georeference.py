@@ -5,10 +5,10 @@ from PIL import Image, ImageOps
 from rasterio.crs import CRS
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.georeference import read_georeference, require_georeference
-from dome_detr_d2.data.images import read_image
-from dome_detr_d2.evaluation.geojson import write_geojson
-from dome_detr_d2.evaluation.tables import Detections
+from dome_detr_d2.io.geojson import write_geojson
+from dome_detr_d2.io.georeference import read_georeference, require_georeference
+from dome_detr_d2.io.images import read_image
+from dome_detr_d2.structures.detections import Detections
 
 from ..helpers import read_json, write_geotiff
 

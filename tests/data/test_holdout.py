@@ -9,15 +9,15 @@ from PIL import ExifTags, Image
 from scipy.ndimage import gaussian_filter
 from scipy.sparse import csr_array
 
-from dome_detr_d2.data.classes import Classes
-from dome_detr_d2.data.crops import ObjectCrop
-from dome_detr_d2.data.history import History, identified
-from dome_detr_d2.data.holdout import divide
-from dome_detr_d2.data.holdout.choosing import Chooser
-from dome_detr_d2.data.holdout.sequences import find_sequences
+from dome_detr_d2.data.datasets.history import History, identified
+from dome_detr_d2.data.datasets.holdout import divide
+from dome_detr_d2.data.datasets.holdout.choosing import Chooser
+from dome_detr_d2.data.datasets.holdout.sequences import find_sequences
+from dome_detr_d2.data.datasets.parts import open_record
+from dome_detr_d2.data.datasets.records import make_annotation
 from dome_detr_d2.data.mapper import TrainingMapper
-from dome_detr_d2.data.parts import open_record
-from dome_detr_d2.data.records import make_annotation
+from dome_detr_d2.data.transforms.crops import ObjectCrop
+from dome_detr_d2.structures.classes import Classes
 
 from ..helpers import write_geotiff
 

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.bands import Rendering
-from dome_detr_d2.data.images import check_whole, open_image, read_image, read_size
+from dome_detr_d2.io.bands import Rendering
+from dome_detr_d2.io.images import check_whole, open_image, read_image, read_size
 
 from ..helpers import write_geotiff
 

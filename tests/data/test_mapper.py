@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from dome_detr_d2.data.crops import ObjectCrop, PaddedCrop
-from dome_detr_d2.data.density import density_target
-from dome_detr_d2.data.folder import read_folder
+from dome_detr_d2.data.datasets.folder import read_folder
 from dome_detr_d2.data.loaders import TrainLoader
 from dome_detr_d2.data.mapper import Step, TrainingMapper
 from dome_detr_d2.data.scenes import make_scene
+from dome_detr_d2.data.transforms.crops import ObjectCrop, PaddedCrop
+from dome_detr_d2.modeling.density_targets import density_target
 
 from ..helpers import random_corners
 

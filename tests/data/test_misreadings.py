@@ -7,10 +7,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.classes import plain_name
-from dome_detr_d2.data.folder import read_folder
-from dome_detr_d2.data.records import objects_of
+from dome_detr_d2.data.datasets.folder import read_folder
+from dome_detr_d2.data.datasets.records import objects_of
 from dome_detr_d2.evaluation import PROTOCOLS, Detections, score
+from dome_detr_d2.structures.classes import plain_name
 
 from ..helpers import write_coco
 from .test_formats import CAR, LABELS, OBJECT, TRUTH, boxes, one_image, write

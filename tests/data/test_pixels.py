@@ -11,9 +11,9 @@ from PIL import Image, PngImagePlugin, TiffImagePlugin
 from rasterio.enums import ColorInterp
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.bands import AS_IT_IS, Rendering, measure_levels
-from dome_detr_d2.data.images import open_image, read_image, read_size, sample_deep_values
 from dome_detr_d2.data.scenes import make_scene
+from dome_detr_d2.io.bands import AS_IT_IS, Rendering, measure_levels
+from dome_detr_d2.io.images import open_image, read_image, read_size, sample_deep_values
 
 from ..helpers import write_geotiff
 

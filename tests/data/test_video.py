@@ -3,7 +3,7 @@ import struct
 import numpy as np
 import pytest
 
-from dome_detr_d2.data.video import Video, video_writer
+from dome_detr_d2.io.video import Video, video_writer
 
 
 @pytest.mark.parametrize(("turns", "cos", "sin"), [(0, 1, 0), (1, 0, 1), (2, -1, 0), (3, 0, -1)])

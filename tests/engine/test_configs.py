@@ -8,11 +8,11 @@ from detectron2.config import instantiate
 from dome_detr_d2.checkpoint import describe
 from dome_detr_d2.checkpoint.released import from_released
 from dome_detr_d2.cli import main
-from dome_detr_d2.config import CONFIGS, load_config
-from dome_detr_d2.data.density import density_target, peak_target
-from dome_detr_d2.data.folder import read_folder
+from dome_detr_d2.config.loading import CONFIGS, load_config
+from dome_detr_d2.data.datasets.folder import read_folder
 from dome_detr_d2.data.mapper import Step
 from dome_detr_d2.engine.preparation import resolve_length
+from dome_detr_d2.modeling.density_targets import density_target, peak_target
 
 from ..helpers import load, logged, random_corners, read_json, training_input, write_aitod, write_visdrone
 from ..parity.inputs import released_state

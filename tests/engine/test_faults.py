@@ -10,7 +10,7 @@ import torch
 from dome_detr_d2.cli import main
 from dome_detr_d2.engine.evaluation import SplitEvaluation
 from dome_detr_d2.engine.run_folder import RunFolder
-from dome_detr_d2.files import partial_path
+from dome_detr_d2.io.files import partial_path
 
 from ..helpers import ROOT, chosen_device, load, logged, on_ranks, train_arguments, train_command
 

@@ -8,14 +8,14 @@ from detectron2.structures import BoxMode
 from dome_detr_d2 import Predictor, UserError
 from dome_detr_d2.checkpoint import Checkpoint, describe
 from dome_detr_d2.cli import main
-from dome_detr_d2.config import load_config
+from dome_detr_d2.config.autoconfig import fit_rendering, fit_settings
+from dome_detr_d2.config.loading import load_config
 from dome_detr_d2.data import mapper
-from dome_detr_d2.data.crops import ObjectCrop
-from dome_detr_d2.data.folder import read_folder
-from dome_detr_d2.data.images import read_image
+from dome_detr_d2.data.datasets.folder import read_folder
 from dome_detr_d2.data.loaders import TrainLoader
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.engine.fitting import fit_rendering, fit_settings
+from dome_detr_d2.data.transforms.crops import ObjectCrop
+from dome_detr_d2.io.images import read_image
 
 from ..helpers import load, read_json, train_arguments, write_geotiff
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dome_detr_d2.engine.muon import Muon, orthogonalize
+from dome_detr_d2.solver.muon import Muon, orthogonalize
 
 
 @pytest.mark.parametrize("shape", [(8, 20), (20, 8)])

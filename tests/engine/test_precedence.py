@@ -10,9 +10,9 @@ from detectron2.structures import BoxMode
 from dome_detr_d2 import Predictor, UserError
 from dome_detr_d2.checkpoint import read_checkpoint, write_checkpoint
 from dome_detr_d2.cli import main
-from dome_detr_d2.config import load_config
+from dome_detr_d2.config.autoconfig import fit_rendering, fit_settings
+from dome_detr_d2.config.loading import load_config
 from dome_detr_d2.engine.building import build_trained
-from dome_detr_d2.engine.fitting import fit_rendering, fit_settings
 
 from ..helpers import load, train_arguments, write_geotiff
 

@@ -7,9 +7,9 @@ from detectron2.config import instantiate
 
 from dome_detr_d2.checkpoint import read_checkpoint
 from dome_detr_d2.cli import main
-from dome_detr_d2.config import load_config
-from dome_detr_d2.engine.ema import MovingAverage
-from dome_detr_d2.engine.optimizer import parameter_groups
+from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.solver.ema import MovingAverage
+from dome_detr_d2.solver.optimizer import parameter_groups
 
 from ..helpers import load, logged, make_model, read_json, train_arguments, write_coco
 from ..parity.inputs import released_state

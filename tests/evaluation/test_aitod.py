@@ -5,8 +5,8 @@ import pytest
 import torch
 from detectron2.structures import Boxes, BoxMode, Instances
 
-from dome_detr_d2.data.formats.coco import parse_coco
-from dome_detr_d2.data.registration import register
+from dome_detr_d2.data.datasets.catalog import register
+from dome_detr_d2.data.datasets.formats.coco import parse_coco
 from dome_detr_d2.evaluation import TinyObjectEvaluator
 
 from ..helpers import read_json

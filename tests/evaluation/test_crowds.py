@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dome_detr_d2.data.records import make_annotation
+from dome_detr_d2.data.datasets.records import make_annotation
 from dome_detr_d2.evaluation import PROTOCOLS, Detections, score
 from dome_detr_d2.evaluation.protocols import protocol_for
 

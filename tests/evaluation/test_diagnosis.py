@@ -1,11 +1,11 @@
 import numpy as np
 from PIL import Image
 
-from dome_detr_d2.data.bands import AS_IT_IS
-from dome_detr_d2.data.records import make_annotation
+from dome_detr_d2.data.datasets.records import make_annotation
 from dome_detr_d2.evaluation.diagnosis import diagnose
 from dome_detr_d2.evaluation.protocols import PROTOCOLS
-from dome_detr_d2.evaluation.tables import Detections
+from dome_detr_d2.io.bands import AS_IT_IS
+from dome_detr_d2.structures.detections import Detections
 from dome_detr_d2.visualization.evaluation import worst_images
 
 

@@ -12,13 +12,13 @@ from PIL import Image
 
 from dome_detr_d2 import Predictor, UserError
 from dome_detr_d2.checkpoint import read_checkpoint, write_checkpoint
-from dome_detr_d2.cli import export as command
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.export.checking import difference
-from dome_detr_d2.export.quantizing import quantize
-from dome_detr_d2.inference.exported import ExportedNetwork
-from dome_detr_d2.inference.runtimes import RUNTIMES
+from dome_detr_d2.deploy import exporting as command
+from dome_detr_d2.deploy.checking import difference
+from dome_detr_d2.deploy.exported import ExportedNetwork
+from dome_detr_d2.deploy.quantizing import quantize
+from dome_detr_d2.deploy.runtimes import RUNTIMES
 
 from ..helpers import ROOT, read_json, write_geotiff
 from .tensorrt_rules import objections

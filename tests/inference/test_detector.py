@@ -6,10 +6,10 @@ import torch
 from scipy import ndimage
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.data.images import open_image
-from dome_detr_d2.data.preprocessing import Preprocessing
-from dome_detr_d2.inference import Detector
+from dome_detr_d2.io.images import open_image
 from dome_detr_d2.modeling.structures import Found
+from dome_detr_d2.modeling.tiling.detector import Detector
+from dome_detr_d2.modeling.tiling.preprocessing import Preprocessing
 
 from ..helpers import write_geotiff
 

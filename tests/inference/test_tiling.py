@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dome_detr_d2.inference.joining import Sightings, join_tiles
-from dome_detr_d2.inference.tiling import Tiling
+from dome_detr_d2.modeling.tiling.grid import Tiling
+from dome_detr_d2.modeling.tiling.joining import Sightings, join_tiles
 
 
 def sightings(boxes, scores=None, classes=None):

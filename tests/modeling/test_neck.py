@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from dome_detr_d2.data.density import peak_target
 from dome_detr_d2.modeling import MWAS, DeFE, WindowSelector
+from dome_detr_d2.modeling.density_targets import peak_target
 from dome_detr_d2.modeling.layers import sine_code
 from dome_detr_d2.modeling.structures import Windows
 

@@ -2,7 +2,7 @@
 
 from detectron2.config import LazyCall as L
 
-from dome_detr_d2.defaults import default
+from dome_detr_d2.config.defaults import default
 from dome_detr_d2.modeling import DenseSupervision, OverlapMatcher, SlimHGNetV2
 
 from .dome_s import model

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...ops.boxes import generalized_iou, iou, to_corners
-from ...threads import count_cores
+from ...utils.threads import count_cores
 from ..structures import Targets
 
 _LEAST_IOU = 0.05

@@ -1,0 +1,1 @@
+"""Loads configs and resolves them."""

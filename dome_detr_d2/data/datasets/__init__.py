@@ -1,0 +1,1 @@
+"""Finds and reads labels, and divides them into splits."""

@@ -1,0 +1,1 @@
+"""Augmentations, as Detectron2's."""

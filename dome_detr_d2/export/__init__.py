@@ -1,6 +1,0 @@
-"""Writes a model as one ONNX file. Importing this needs the onnx extra."""
-
-from ..inference.runtimes import import_onnxruntime, require
-
-require("onnx", "onnxruntime", "onnxscript", extra="onnx")
-import_onnxruntime()  # Before any library can import it with its telemetry on.

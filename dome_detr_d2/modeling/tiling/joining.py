@@ -1,0 +1,124 @@
+"""Joins the detections of overlapping tiles, so that each object comes out once and whole.
+
+NMS would not do: half a car has a low IoU with the whole car, and two people side by side may have a high one. So two
+tiles' boxes are compared only within the area that both tiles show.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from detectron2.structures import Boxes, Instances
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ...ops.boxes import iou
+from .grid import Tiling
+
+_SAME_OBJECT_IOU = 0.3
+_TRUSTED_INSET = 0.05  # The share of a tile's side from which a box's edge is surely not where the tile cut it.
+_COMPARISONS_AT_ONCE = 2**21
+
+
+@dataclass(slots=True)
+class Sightings:
+    """Detections as arrays: an image can have tens of thousands of tiles, and `Instances` are slow to make."""
+
+    boxes: np.ndarray  # (N, 4) corners in pixels
+    scores: np.ndarray
+    classes: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Sightings":
+        return Sightings(self.boxes[rows], self.scores[rows], self.classes[rows])
+
+    def to_instances(self, image_size: tuple[int, int]) -> Instances:
+        boxes, scores, classes = map(torch.from_numpy, (self.boxes, self.scores, self.classes))
+        return Instances(image_size, pred_boxes=Boxes(boxes), scores=scores.float(), pred_classes=classes)
+
+
+def join_tiles(found: Sequence[Sightings], tiling: Tiling) -> Sightings:
+    """One image's detections, best first, from each tile's in its own pixels."""
+    tile = np.repeat(np.arange(len(found)), [len(own.scores) for own in found])
+    limits = tiling.tiles.astype(np.float32)[tile]
+    boxes = np.concatenate([own.boxes for own in found]) + limits[:, [0, 1, 0, 1]]
+    boxes = np.minimum(boxes, limits[:, [2, 3, 2, 3]])  # A tile may have been padded.
+    scores, classes = np.concatenate([own.scores for own in found]), np.concatenate([own.classes for own in found])
+    count, group = _group(Sightings(boxes, scores, classes), tile, tiling)
+
+    def mean_by_group(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        total = np.bincount(group, values.astype(float) * weights, count)
+        return (total / np.bincount(group, weights, count)).astype(np.float32)
+
+    # Each edge of an object comes from the tiles that show that edge, and its score from those that show all four.
+    inset = np.where(limits == [0, 0, *tiling.image_size[::-1]], np.inf, np.abs(boxes - limits))
+    trust = (inset / (_TRUSTED_INSET * tiling.side)).clip(1e-6, 1) ** 2
+    edges = [mean_by_group(boxes[:, i], trust[:, i] * (scores + 1e-6)) for i in range(4)]
+    joined = Sightings(np.stack(edges, axis=1), mean_by_group(scores, trust.min(1)), np.zeros(count, np.int64))
+    joined.classes[group] = classes
+
+    # What the tile with the best view of a place did not see is a fragment of something else.
+    centres, cores = (joined.boxes[:, :2] + joined.boxes[:, 2:])[group] / 2, tiling.cores.astype(np.float32)[tile]
+    keep = np.zeros(count, bool)
+    keep[group[((cores[:, :2] <= centres) & (centres < cores[:, 2:])).all(1)]] = True
+    joined = joined[keep & (joined.boxes[:, 2:] > joined.boxes[:, :2]).all(1)]
+    return joined[np.argsort(-joined.scores, kind="stable")]
+
+
+def _group(found: Sightings, tile: np.ndarray, tiling: Tiling) -> tuple[int, np.ndarray]:
+    """The number of objects, and each detection's."""
+    counts, pairs = np.bincount(tile, minlength=len(tiling.tiles)), tiling.neighbours()
+    chunk = counts[pairs].prod(1).cumsum() // _COMPARISONS_AT_ONCE
+    first = counts.cumsum() - counts
+    chunks = np.split(pairs, np.flatnonzero(np.diff(chunk)) + 1)
+    starts, ends = np.hstack([_link(found, first[some], counts[some], tiling.tiles[some]) for some in chunks])
+    return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (len(tile),) * 2), directed=False)
+
+
+def _link(found: Sightings, first: np.ndarray, counts: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+    """The rows (2, links) of `found` that pairs of tiles match one to one.
+
+    Args:
+        first, counts: (pairs, 2): each tile's range of rows.
+        tiles: (pairs, 2, 4).
+    """
+    low, high = tiles.max(1)[:, [0, 1, 0, 1]], tiles.min(1)[:, [2, 3, 2, 3]]
+
+    def shared_part(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows that reach the shared area, their clipped boxes (4, N), and sorted keys for pair and class."""
+        pair, rows = _ranges(first[:, side], counts[:, side])
+        clipped = found.boxes[rows].clip(low[pair], high[pair]).astype(np.float32)
+        keys = (pair << 32) + found.classes[rows]
+        inside = np.flatnonzero((clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1]))
+        inside = inside[np.argsort(keys[inside], kind="stable")]
+        return rows[inside], clipped[inside].T.copy(), keys[inside]
+
+    (a, a_boxes, a_keys), (b, b_boxes, b_keys) = shared_part(0), shared_part(1)
+    start = np.searchsorted(b_keys, a_keys)
+    i, j = _ranges(start, np.searchsorted(b_keys, a_keys, side="right") - start)
+    for axis in (1, 0):  # Few boxes overlap, so this leaves little to compute.
+        meet = (a_boxes[axis, i] < b_boxes[axis + 2, j]) & (b_boxes[axis, j] < a_boxes[axis + 2, i])
+        i, j = i[meet], j[meet]
+    overlap = iou(torch.from_numpy(a_boxes.T[i]), torch.from_numpy(b_boxes.T[j])).numpy()
+    # With the scores in it, a confident box pairs with the other tile's confident one, not its faint double.
+    order = np.argsort(-overlap * found.scores[a[i]] * found.scores[b[j]], kind="stable")
+    order = order[overlap[order] >= _SAME_OBJECT_IOU]
+    i, j = _one_to_one(i[order], j[order])
+    return np.stack([a[i], b[j]])
+
+
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The members of all ranges in a row: the range that each is in, and its value."""
+    owner = np.repeat(np.arange(len(starts)), lengths)
+    return owner, np.arange(len(owner)) + (starts + lengths - lengths.cumsum())[owner]
+
+
+def _one_to_one(i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """Greedy matching of links that come best first. Each round takes those that are the best left for both ends."""
+    taken = [np.zeros((2, 0), int)]
+    while len(i):
+        best = np.intersect1d(np.unique(i, return_index=True)[1], np.unique(j, return_index=True)[1])
+        taken.append(np.stack([i[best], j[best]]))
+        free = ~np.isin(i, i[best]) & ~np.isin(j, j[best])
+        i, j = i[free], j[free]
+    return np.hstack(taken)

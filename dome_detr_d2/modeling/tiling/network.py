@@ -1,0 +1,56 @@
+"""What runs a batch of tiles."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...errors import UserError
+from ...utils.precision import Precision
+from .. import DomeDETR
+from ..structures import Found
+
+# A CPU is fastest with a batch that its caches can hold, and a GPU with one that fills it.
+BATCH_PIXELS = {"cpu": 640**2, "cuda": 8 * 800**2}
+
+
+class Network(Protocol):
+    batch_pixels: int
+    query_budget: int  # The most queries, and so detections, that a tile can have.
+
+    def __call__(self, tiles: np.ndarray) -> Found:
+        """The detections, on the CPU, in RGB tiles (B, height, width, 3) in uint8."""
+
+
+def require_finite(found: Found, source: object) -> Found:
+    """A NaN passes no threshold, so it would look like an image without objects."""
+    if not (found.scores.isfinite().all() and found.boxes[found.scores > 0].isfinite().all()):
+        raise UserError(
+            f"{source} gives NaN or infinity for an image: its weights are damaged, or its values overflow."
+        )
+    return found
+
+
+class TorchNetwork:
+    """`model` must be in evaluation mode. `source` is what messages call it."""
+
+    def __init__(self, model: DomeDETR, precision: str = "tf32", source: object = "The model") -> None:
+        self.model = model
+        self.precision = Precision.choose(precision, model.device)
+        self.source = source
+        if model.device.type == "cuda":
+            model.pad_counts()
+        self.batch_pixels = BATCH_PIXELS[model.device.type]
+        self.query_budget = model.queries.budget
+
+    def __call__(self, tiles: np.ndarray) -> Found:
+        images = self.to_device(tiles)
+        with self.precision.products(), self.precision.autocast():
+            return require_finite(self.model.detect(images).cpu(), self.source)
+
+    def to_device(self, tiles: np.ndarray) -> Tensor:
+        images, device = torch.from_numpy(tiles), self.model.device
+        if device.type == "cuda":
+            images = images.pin_memory().to(device, non_blocking=True)
+        return images.permute(0, 3, 1, 2)

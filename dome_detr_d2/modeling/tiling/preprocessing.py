@@ -1,0 +1,66 @@
+"""How a model wants to see an image. Checkpoints carry this, so that prediction matches training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+from PIL import Image
+
+from ...errors import UserError
+from ...io.bands import Rendering
+
+SMALLEST_TILE = 32
+
+Sides = int | Sequence[int]  # A square's side, or (height, width).
+
+
+def as_size(sides: Sides) -> tuple[int, int]:
+    height, width = sides if isinstance(sides, Sequence) else (sides, sides)
+    return height, width
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing(Rendering):
+    """
+    Attributes:
+        size: that of the images that the model was trained on, or exported for.
+        stretch: whether each tile is stretched to that size. If not, it keeps the image's own resolution.
+        tile: an image that is larger than this is cut into tiles. 0 never cuts.
+        overlap: the share of a tile that it has in common with the next, at least.
+    """
+
+    size: Sides
+    stretch: bool
+    tile: Sides
+    overlap: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tile != 0 and not all(isinstance(x, Integral) and x >= SMALLEST_TILE for x in as_size(self.tile)):
+            raise UserError(
+                f"The tile size must be a whole number from {SMALLEST_TILE}, or 0 for no tiles; got {self.tile}."
+            )
+        if min(as_size(self.size)) < SMALLEST_TILE:
+            raise UserError(f"The crop or input size must be at least {SMALLEST_TILE} px; got {self.size}.")
+        if not 0 < self.overlap <= 0.5:
+            raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
+
+    def for_input(self, size: tuple[int, int]) -> "Preprocessing":
+        """For a network that takes only this size. Objects reach it at the scale that they did before."""
+        scales = np.divide(as_size(self.tile), as_size(self.size)) if self.stretch else 1
+        tile = np.multiply(size, scales).round().astype(int).tolist()
+        return replace(self, size=list(size), tile=tile if any(tile) else 0)
+
+    def __call__(self, tile: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+        """The network's input for one tile, and the (height, width) in the image's pixels that it covers."""
+        tile, (height, width) = np.asarray(tile), tile.shape[:2]
+        rows, columns = as_size(self.size)
+        if self.stretch:
+            # Pillow's bilinear filter is antialiased, as the released models expect.
+            stretched = Image.fromarray(tile).resize((columns, rows), Image.Resampling.BILINEAR)
+            return np.asarray(stretched), (height, width)
+        # Training pads an image that is smaller than its crop in the same way.
+        if height < rows or width < columns:
+            tile = np.pad(tile, [(0, max(rows - height, 0)), (0, max(columns - width, 0)), (0, 0)])
+        return tile, (tile.shape[0], tile.shape[1])

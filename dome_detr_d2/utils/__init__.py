@@ -1,0 +1,1 @@
+"""The process and its hardware: devices, precision, threads and memory."""
