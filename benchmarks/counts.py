@@ -30,7 +30,7 @@ from tests.counting import count_work
 from . import recipe
 
 _SIZES = [(765, 1360), (1050, 1400), (1080, 1920), (1500, 2000)]  # VisDrone's commonest, and its largest.
-_NARROW = ["model.width=8", "model.decoder.heads=1", "model.decoder.feedforward=8", "model.decoder.num_layers=1"]
+_NARROW = ["model.embed_dim=8", "model.decoder.heads=1", "model.decoder.feedforward=8", "model.decoder.num_layers=1"]
 _STEPS_OF_L = 5
 
 
@@ -57,12 +57,12 @@ def shapes_and_graphs(records: list[Record], steps: int) -> dict[str, object]:
         images, density = (torch.stack([item[key] for item in batch]) for key in ("image", "density"))
         model.neck.windows = lambda _, density=density: select(density)
         targets = Targets.from_instances([item["instances"] for item in batch], images.shape[2:], images.device)
-        outputs = model.network(images, copies := model.denoiser(targets))
+        outputs = model.network(images, denoising := model.denoiser(targets))
 
         compiled_at[step] = graphs.frame_count - compiled_at.total()
         active = outputs.pyramid.windows.active.flatten(1)
         windows, bucket = int(active.sum(1).max()), model.neck.mwas.bucket
-        real = (int(x.any(0).sum()) for x in (copies.queries.valid, outputs.proposals.queries.valid))
+        real = (int(x.any(0).sum()) for x in (denoising.queries.valid, outputs.proposals.queries.valid))
         for name, own_windows, queries in [
             ("unpadded", windows, sum(real)),
             ("padded", min(windows + -windows % bucket, active.shape[1]), outputs.predictions.valid.shape[1]),

@@ -15,11 +15,12 @@ from PIL import Image
 from torchvision.transforms import v2
 from torchvision.tv_tensors import BoundingBoxes
 
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.data.datasets.formats.visdrone import read_split
 from dome_detr_d2.data.datasets.records import Record, box_array
-from dome_detr_d2.data.mapper import Sample, Step, TrainingMapper
+from dome_detr_d2.data.mapper import Sample, TrainingMapper
 from dome_detr_d2.data.mixing import MixingMapper
+from dome_detr_d2.data.transforms.step import Step
 from dome_detr_d2.utils.allocator import keep_freed_memory
 
 from .harness import Job, race

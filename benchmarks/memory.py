@@ -10,7 +10,7 @@ from detectron2.config import instantiate
 from tabulate import tabulate
 from torch import Tensor
 
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.modeling import DomeDETR
 from dome_detr_d2.utils.allocator import keep_freed_memory
 from tests.helpers import random_corners, training_input

@@ -7,13 +7,13 @@ from detectron2.config import instantiate
 from detectron2.utils.events import EventStorage
 from omegaconf import DictConfig
 
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.data.datasets.catalog import register
 from dome_detr_d2.data.datasets.records import Record
 from dome_detr_d2.data.loaders import Batch
 from dome_detr_d2.engine.building import build_trainer, for_training
 from dome_detr_d2.modeling import DomeDETR
-from dome_detr_d2.solver.ema import MovingAverage
+from dome_detr_d2.solver.ema import ModelEMA
 from dome_detr_d2.structures.classes import VISDRONE_CLASSES
 
 IMAGES = 4  # On each GPU, as in the authors' runs.
@@ -37,8 +37,8 @@ def batches(cfg: DictConfig, count: int, pin_memory: bool = False) -> Iterator[B
 
 def stepper(cfg: DictConfig, model: DomeDETR, device: str) -> Callable[[Sequence[dict]], float]:
     """Gives a function that takes one whole training step on a batch, and returns its loss."""
-    model = for_training(cfg, model, torch.device(device), IMAGES)
-    trainer = build_trainer(cfg, model, MovingAverage(model, **cfg.train.ema), iter([]))
+    model = for_training(cfg, model, torch.device(device))
+    trainer = build_trainer(cfg, model, ModelEMA(model, **cfg.train.ema), iter([]))
 
     def step(batch: Sequence[dict]) -> float:
         trainer.batches = iter([list(batch)])

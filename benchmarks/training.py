@@ -11,9 +11,9 @@ from detectron2.config import instantiate
 from detectron2.structures import Boxes, Instances
 
 from dome_detr_d2.checkpoint.released import convert_weights
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.modeling.density_targets import density_target
-from dome_detr_d2.ops.boxes import to_centres
+from dome_detr_d2.ops.boxes import box_xyxy_to_cxcywh
 from dome_detr_d2.utils.allocator import keep_freed_memory
 from dome_detr_d2.utils.precision import Precision
 from tests.parity.inputs import released_state, scene
@@ -59,7 +59,9 @@ def peer(model: str, args: Namespace) -> Job:
     def step(batch: list[dict]) -> float:
         images = torch.stack([item["image"] for item in batch]).to(args.device) / 255
         objects = [item["instances"].to(args.device) for item in batch]
-        targets = [{"boxes": to_centres(x.gt_boxes.tensor / images.shape[2]), "labels": x.gt_classes} for x in objects]
+        targets = [
+            {"boxes": box_xyxy_to_cxcywh(x.gt_boxes.tensor / images.shape[2]), "labels": x.gt_classes} for x in objects
+        ]
         network.zero_grad()
         loss = sum(criterion(network(images, targets=targets), targets).values())
         loss.backward()

@@ -1,5 +1,6 @@
 """Dome-DETR, a tiny-object detector, as a Detectron2 project."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +16,33 @@ if find_spec("detectron2") is None:
 limit_spinning()
 
 if TYPE_CHECKING:
+    from . import model_zoo
+    from .api import evaluate, export, inspect, predict, train
+    from .checkpoint import register_part
+    from .config.building import load_model
     from .inference import Predictor
 
-__all__ = ["Predictor", "UserError"]
+__version__ = "0.2.0"
+__all__ = [
+    "Predictor",
+    "UserError",
+    "evaluate",
+    "export",
+    "inspect",
+    "load_model",
+    "model_zoo",
+    "predict",
+    "register_part",
+    "train",
+]
+
+_MODULES = {"Predictor": "inference", "load_model": "config.building", "register_part": "checkpoint"}
 
 
 def __getattr__(name: str) -> Any:
     # PyTorch takes seconds to import, which `dome-detr --help` should not wait for.
-    if name == "Predictor":
-        from .inference import Predictor
-
-        return Predictor
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "model_zoo":
+        return import_module(".model_zoo", __name__)
+    return getattr(import_module(f".{_MODULES.get(name, 'api')}", __name__), name)

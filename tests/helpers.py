@@ -9,13 +9,20 @@ from detectron2.config import instantiate
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import Splits, load_config, resolve
 from dome_detr_d2.data.scenes import make_scene
 from dome_detr_d2.modeling.density_targets import density_target
+from dome_detr_d2.structures.classes import Classes
 from dome_detr_d2.utils.devices import count_gpus
 
 ROOT = Path(__file__).parent.parent
 PAPER_RECIPE = str(ROOT / "tests/paper_recipe.py")
+SMALL_RUN = {
+    "train.max_iter": 2,
+    "dataset.crop_size": 96,
+    "dataloader.train.total_batch_size": 2,
+    "train.pictures": False,
+}
 
 
 def chosen_device():
@@ -32,8 +39,8 @@ def on_ranks(count):
 
 def train_arguments(dataset, output, *overrides, config="custom/dome_n", flags=()):
     """The command line of a run of two small steps."""
-    small = ["train.max_iter=2", "dataset.crop_size=96", "dataloader.train.total_batch_size=2"]
-    paths = [f"dataset.path={dataset}", f"train.output_dir={output}", "train.pictures=False"]
+    small = [f"{key}={value}" for key, value in SMALL_RUN.items()]
+    paths = [f"dataset.path={dataset}", f"train.output_dir={output}"]
     return ["train", "--config-file", config, *flags, *paths, *small, f"train.device={chosen_device()}", *overrides]
 
 
@@ -141,3 +148,9 @@ def write_aitod(root, split, first_id, images=1):
         categories=dict(enumerate(names, first_id)),
         annotations=[{"image_id": 0, "category_id": first_id + k, "bbox": [2, 3, 10, 8]} for k in range(len(names))],
     )
+
+
+def resolved(records, overrides=(), checkpoint=None, resume=False, scored=None):
+    """N's config for training on those records."""
+    classes = checkpoint.classes if checkpoint else Classes(("car",), (1,))
+    return resolve(load_config("custom/dome_n", overrides), Splits(classes, records, scored), checkpoint, resume=resume)

@@ -1,6 +1,6 @@
 """A config: N's sizes, trained as the paper's models are."""
 
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 
 _small, _paper = load_config("custom/dome_n"), load_config("custom/dome_s")
 _small.model.neck.defe.absolute = False

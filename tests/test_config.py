@@ -1,7 +1,7 @@
 import pytest
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 
 
 @pytest.mark.parametrize("path", ["/data/my set=2, final (ü)", "2024", "a${b}"])
@@ -41,4 +41,4 @@ def test_a_config_of_ones_own_derives_from_a_packaged_one(tmp_path):
     lines = ["from dome_detr_d2.config import load_config", 'globals().update(load_config("custom/dome_s"))']
     (tmp_path / "mine.py").write_text("\n".join([*lines, "dataset.crop_size = 256"]))
     cfg = load_config(str(tmp_path / "mine.py"), ["model.criterion.matcher.alpha=0.3"])
-    assert (cfg.dataloader.preprocessing.tile, cfg.model.criterion.matcher.alpha) == (256, 0.3)
+    assert (cfg.model.preprocessing.tile, cfg.model.criterion.matcher.alpha) == (256, 0.3)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dome_detr_d2.cli import main
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.engine import building
 from dome_detr_d2.engine.trainer import Trainer
 from dome_detr_d2.modeling import layers
@@ -127,7 +127,8 @@ def test_attention_on_a_gpu_leaves_out_cudnn(monkeypatch):
 def test_batch_norm_is_shared_only_between_gpus_with_few_images(monkeypatch, settings, images, shared):
     monkeypatch.setattr(building.comm, "get_world_size", lambda: 8)
     monkeypatch.setattr(nn.Module, "to", lambda self, *_, **__: self)
-    model = building.for_training(load_config("demo", settings), make_model(), torch.device("cuda"), images)
+    cfg = load_config("demo", [*settings, f"dataloader.train.total_batch_size={8 * images}"])
+    model = building.for_training(cfg, make_model(), torch.device("cuda"))
     assert {isinstance(x, nn.SyncBatchNorm) for x in model.modules() if hasattr(x, "running_var")} == {shared}
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch._dynamo.utils import counters
 
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.data.scenes import DEMO_SEEDS, PACKED_SEEDS, write_scenes
 from dome_detr_d2.engine import runs
 from dome_detr_d2.utils.devices import count_gpus

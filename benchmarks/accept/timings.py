@@ -33,7 +33,8 @@ _PROFILE_ENTRIES = 20
 def training_step(context: Context) -> Iterator[Row]:
     """At 800 px, from random weights, which activate every window."""
     keep_freed_memory()
-    side, warm_up, timed = (96, 1, 2) if context.is_small else (800, 4, 20)
+    small_side = 96 if context.peer is None else 160  # The peer takes only multiples of that.
+    side, warm_up, timed = (small_side, 1, 1) if context.is_small else (800, 4, 20)
     cfg = recipe.visdrone_l(_photos(context), f"dataset.input_size={side}")
     cfg.dataloader.train.mapper.augmentations[0].strong_scales = [1.0]
     batches = list(recipe.batches(cfg, warm_up + timed, pin_memory=not context.is_small))

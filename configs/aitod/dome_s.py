@@ -4,26 +4,26 @@ from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 from fvcore.common.param_scheduler import MultiStepParamScheduler
 
-from dome_detr_d2.config.defaults import default
-from dome_detr_d2.data.transforms.views import RandomView
-from dome_detr_d2.modeling.tiling.preprocessing import Preprocessing
-from dome_detr_d2.solver.optimizer import with_warmup
+from dome_detr_d2.config import auto, default
+from dome_detr_d2.data.benchmarks import register_benchmarks
+from dome_detr_d2.data.transforms import RandomView
+from dome_detr_d2.solver import with_warmup
 
 from ..common.dataloader import dataloader
 from ..common.models.dome_s import model
 from ..common.optimizer import optimizer_s as optimizer
 from ..common.train import train
 
-dataset = {"train": "aitod_trainval", "eval": "aitod_test", "input_size": default(800)}
+register_benchmarks()
+dataset = {"train": "aitod_trainval", "eval": "aitod_test", "input_size": default(800), "num_images": auto(14018)}
 
-# What is None follows from the epochs, the dataset's size and the batch size.
-train.update(max_iter=None, epochs=160, eval_period=None, eval_epochs=10)
-train.strong_share = 120 / 160  # The part of the run with strong augmentation.
-train.checkpointer.period = None  # Once an epoch.
-
-dataloader.preprocessing = L(Preprocessing)(
-    size="${dataset.input_size}", stretch=default(True), tile=default(800), overlap=default(0.25)
+# Steps follow from the epochs, the number of training images and the batch size.
+train.update(
+    epochs=160, max_iter="${dome.steps:${.epochs}}", eval_epochs=10, eval_period="${dome.steps:${.eval_epochs}}"
 )
+train.checkpointer.period = "${dome.steps:1}"
+train.strong_share = 120 / 160  # The part of the run with strong augmentation.
+
 dataloader.train.mapper.augmentations = [
     L(RandomView)(
         size="${dataset.input_size}",

@@ -1,7 +1,12 @@
+from dome_detr_d2.config import auto, default
+
+
 def adapt_to_crops(model):
     """What a model that is trained briefly, on crops, does differently from the paper's."""
     model.neck.windows.spread = False  # A crop has few windows, so a dense one must not activate its neighbours.
     model.queries.border = 0.0  # Objects reach right to a crop's edge.
     model.duplicate_iou = 0.5
-    model.queries.num_queries = "${dataset.fitted.num_queries}"
-    model.queries.paqi.max_queries = "${dataset.fitted.max_queries}"
+    model.queries.num_queries = auto(model.queries.num_queries)  # Training raises these for crowded data.
+    model.queries.paqi.max_queries = auto(model.queries.paqi.max_queries)
+    model.preprocessing.update(size="${dataset.crop_size}", stretch=default(False), tile=default("${.size}"))
+    model.preprocessing.update(bands="${dataset.bands}", levels="${dataset.levels}")

@@ -3,7 +3,7 @@
 import torch
 from detectron2.config import LazyCall as L
 
-from dome_detr_d2.solver.optimizer import parameter_groups
+from dome_detr_d2.solver import parameter_groups
 
 
 def _adamw(lr, backbone_lr, weight_decay):

@@ -1,11 +1,11 @@
-from dome_detr_d2.config.defaults import default
+from dome_detr_d2.config import default
 
 train = {
     "output_dir": "output/train",
     "init_checkpoint": "",  # One of ours or one of the authors'. It replaces the backbone's ImageNet weights.
     "max_iter": 10000,
     "seed": default(0),  # -1 draws one.
-    "device": "auto",  # CUDA if there is one. Several processes run on the CPU only with "cpu".
+    "device": "${dome.with_gpu:cuda,cpu}",  # Several processes run on the CPU only if you set it to "cpu".
     "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, tf32, bfloat16, float16.
     "eval_precision": "tf32",  # As in `Predictor`: float32 on a CPU.
     "compile": False,  # torch.compile. It takes minutes to start, and needs a C++ compiler.
@@ -19,4 +19,8 @@ train = {
     "eval_period": 1000,  # 0 evaluates only at the end.
     "pictures": True,  # The curves, and those of the last evaluation.
     "log_period": 20,
+    "hooks": [],  # Detectron2's `HookBase`s, on every rank.
+    "writers": [],  # Its `EventWriter`s, on the main rank, besides the terminal, metrics.json and TensorBoard.
+    "amp": {"enabled": "${dome.with_gpu:true,false}"},  # False makes the precision "auto" mean tf32.
+    "ddp": {"broadcast_buffers": False, "find_unused_parameters": False},
 }

@@ -3,8 +3,9 @@
 from detectron2.config import LazyCall as L
 from fvcore.common.param_scheduler import LinearParamScheduler
 
+from dome_detr_d2.config import auto
 from dome_detr_d2.config.autoconfig import USUAL_STEPS
-from dome_detr_d2.solver.muon import Muon
+from dome_detr_d2.solver import Muon
 
 from ..common.crops import adapt_to_crops
 from ..common.models.dome_n import model
@@ -13,15 +14,12 @@ from .dome_s import dataloader, dataset, lr_multiplier, optimizer, train
 adapt_to_crops(model)
 model.neck.windows.size = 4  # 32 px.
 
-# Training fits all of these to the data: see docs/own-data.md.
-dataset.fitted.update(crop_size=160, anchor_size=16.0, max_iter=USUAL_STEPS, num_queries=10, max_queries=60)
-dataset.fitted.update(eval_period=USUAL_STEPS // 2, cached_images=0, steps_per_image=1)
-dataset.crop_size = "${dataset.fitted.crop_size}"
-model.queries.anchor_size = "${dataset.fitted.anchor_size}"
-train.max_iter = "${dataset.fitted.max_iter}"
-train.eval_period = "${dataset.fitted.eval_period}"
-dataloader.train.steps_per_image = "${dataset.fitted.steps_per_image}"
-dataloader.train.mapper.cached_images = "${dataset.fitted.cached_images}"
+# Training derives these from the data: see docs/own-data.md.
+dataset.crop_size = auto(160)
+model.queries.anchor_size = auto(16.0)
+train.update(max_iter=auto(USUAL_STEPS), eval_period=auto(USUAL_STEPS // 2))
+dataloader.train.steps_per_image = auto(1)
+dataloader.train.mapper.cached_images = auto(0)
 
 dataloader.train.mapper.augmentations[0].update(around_objects=0.6, tries=3)
 

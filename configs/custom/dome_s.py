@@ -7,10 +7,9 @@ from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 from fvcore.common.param_scheduler import CosineParamScheduler
 
-from dome_detr_d2.config.defaults import default
-from dome_detr_d2.data.transforms.crops import ObjectCrop
-from dome_detr_d2.modeling.tiling.preprocessing import Preprocessing
-from dome_detr_d2.solver.optimizer import with_warmup
+from dome_detr_d2.config import auto, default
+from dome_detr_d2.data.transforms import ObjectCrop
+from dome_detr_d2.solver import with_warmup
 
 from ..common.crops import adapt_to_crops
 from ..common.dataloader import dataloader
@@ -19,21 +18,18 @@ from ..common.optimizer import optimizer_s as optimizer
 from ..common.train import train
 
 dataset = {
-    "path": "",
+    "path": "",  # Or name datasets of `DatasetCatalog` as train and eval.
     "images": "",  # The folder of the images, where the labels do not say.
     "train": "custom_train",
     "eval": "custom_val",
     "crop_size": default(640),
     "bands": default(None),  # Such as [3,2,1]. None takes those that the file marks as colours, or its first three.
-    "levels": default(None),  # Black and white, such as [0,4095], for images of more than 8 bits. None measures them.
-    "fitted": {"num_queries": 300, "max_queries": 1500},  # Training raises these for crowded data.
+    "levels": auto(None),  # Black and white, such as [0,4095], for images of more than 8 bits. None measures them.
 }
 
-dataloader.preprocessing = L(Preprocessing)(
-    size="${dataset.crop_size}", stretch=default(False), tile="${.size}", overlap=default(0.25)
-)
-dataloader.preprocessing.update(bands="${dataset.bands}", levels="${dataset.levels}")
-dataloader.train.mapper.rendering = dataloader.test.rendering = "${dataloader.preprocessing}"
+dataloader.train.mapper.band_selection = dataloader.test.band_selection = "${model.preprocessing}"
+for _loader in (dataloader.train, dataloader.test):
+    _loader.dataset.update(path="${dataset.path}", images="${dataset.images}")
 dataloader.evaluator.protocol = "auto"
 dataloader.train.most_empty = 1 / 3  # In a survey most images may be empty, and so would most steps be.
 dataloader.train.mapper.augmentations = [

@@ -1,8 +1,7 @@
 """Dome-DETR-M on VisDrone, as in the paper."""
 
-from dome_detr_d2.config.defaults import default
-
 from ..aitod.dome_m import model, optimizer
+from ..common.visdrone import adapt_to_visdrone
 from .dome_s import dataloader, dataset, lr_multiplier, train
 
-model.num_classes = default(10)
+adapt_to_visdrone(model)

@@ -1,51 +1,57 @@
 """A model's config as plain data, and back.
 
-A checkpoint names its parts from a fixed table instead of by import path. So opening one can call nothing else, and
-moving a class breaks no file. The parts' names and arguments are a stored format.
+A checkpoint's parts are looked up in a table, and never imported. So opening one can call only our own classes and
+those that the user has registered. The parts' names and arguments are a stored format.
 """
 
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from omegaconf import DictConfig, OmegaConf
 
 from .. import modeling
 from ..errors import UserError
 
-PARTS: dict[str, Any] = {
-    "DomeDETR": modeling.DomeDETR,
-    "TimmBackbone": modeling.TimmBackbone,
-    "SlimHGNetV2": modeling.SlimHGNetV2,
-    "Neck": modeling.Neck,
-    "DeFE": modeling.DeFE,
-    "WindowSelector": modeling.WindowSelector,
-    "MWAS": modeling.MWAS,
-    "Fusion": modeling.Fusion,
-    "QuerySelector": modeling.QuerySelector,
-    "PAQI": modeling.PAQI,
-    "Decoder": modeling.Decoder,
-}
+Part = TypeVar("Part", bound=Callable)
+
 TRAINING_ONLY = ("denoiser", "criterion")
+_OUR_PARTS = (
+    *("DomeDETR", "TimmBackbone", "SlimHGNetV2", "Neck", "DeFE", "WindowSelector", "MWAS", "HybridEncoder"),
+    *("QuerySelector", "PAQI", "Decoder"),
+)
+_users_parts: dict[str, Callable] = {}
+
+
+def register_part(part: Part) -> Part:
+    """Lets checkpoints name this class or function of yours, by its own name. It can be used as a decorator."""
+    _users_parts[part.__name__] = part
+    return part
 
 
 def describe(model: DictConfig) -> dict[str, Any]:
-    """What prediction needs of a model's config, as dicts, lists, numbers and strings."""
-    settings = OmegaConf.to_container(model, resolve=True)
-    assert isinstance(settings, dict)
-    architecture = _plain({key: value for key, value in settings.items() if key not in TRAINING_ONLY})
-    architecture["backbone"].pop("weights", None)  # Where the training started is not part of the architecture.
+    """The network of a model's config, as dicts, lists, numbers and strings."""
+    settings: Any = OmegaConf.to_container(model, resolve=True)
+    architecture = _plain({key: x for key, x in settings.items() if key not in (*TRAINING_ONLY, "preprocessing")})
+    if "weights" in architecture["backbone"]:
+        architecture["backbone"]["weights"] = "random"  # The checkpoint replaces them.
     return architecture
 
 
 def build(node: Any) -> Any:
-    """The model that `describe` described, with random weights."""
-    if not isinstance(node, dict):
-        return node
-    arguments = {key: build(value) for key, value in node.items() if key != "part"}
-    part = PARTS.get(node["part"])
+    """What `describe` described, with random weights."""
+    if not (isinstance(node, dict) and "part" in node):
+        return list(map(build, node)) if isinstance(node, list) else node
+    name = node["part"]
+    part = getattr(modeling, name) if name in _OUR_PARTS else _users_parts.get(name.rpartition(".")[2])
     if part is None:
-        raise UserError(f"Its model has a part of its author's own, {node['part']}; only its config can build that.")
-    if part is modeling.TimmBackbone:
-        arguments["weights"] = "random"
+        raise UserError(
+            f"Its part {name} is not ours. Pass the run's config (--config-file, or config= in Python), or register "
+            "the class with dome_detr_d2.register_part."
+        )
+    arguments = {key: build(value) for key, value in node.items() if key != "part"}
+    if isinstance(part, type) and issubclass(part, modeling.TimmBackbone):
+        arguments["weights"] = "random"  # A checkpoint must not make us download or open another file.
     return part(**arguments)
 
 
@@ -59,5 +65,7 @@ def _plain(node: Any) -> Any:
         target = node["_target_"]
         path = target if isinstance(target, str) else f"{target.__module__}.{target.__qualname__}"
         name = path.rpartition(".")[2]
-        plain["part"] = name if path.startswith(modeling.__name__) and name in PARTS else path
+        # A module that a config imports relatively has a random name.
+        own = re.sub(r"^detectron2\._cfg_loader\w*", "config", path)
+        plain["part"] = name if path.startswith(modeling.__name__) and name in _OUR_PARTS else own
     return plain

@@ -5,20 +5,18 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..errors import UserError
+from ..migrations import migrate_weights
 from ..modeling import DomeDETR
 from ..modeling.tiling.preprocessing import Preprocessing
 from ..structures.classes import Classes
-from .architecture import build
+from .architecture import TRAINING_ONLY, build
 
 logger = logging.getLogger(__name__)
 
 _ONE_ROW_A_CLASS = re.compile(r"\.class_(head|heads\.\d+|embedding)\.(weight|bias)$")
-# A file without these was trained on values from 0 to 1.
-_NO_NORMALIZATION = {"backbone.pixel_mean": torch.zeros(3, 1, 1), "backbone.pixel_std": torch.ones(3, 1, 1)}
 
 
 def has_class_rows(key: str) -> bool:
@@ -46,12 +44,13 @@ class Checkpoint:
     source: str = "The checkpoint"
 
     def build_model(self) -> DomeDETR:
-        """The network alone, in evaluation mode."""
+        """Without its training parts, in evaluation mode."""
         try:
             model = build(self.architecture)
         except (TypeError, KeyError, AttributeError, UserError) as error:
             raise UserError(f"{self.source} describes a model that cannot be built. {error}") from error
         self.load_into(model, self.classes)
+        model.preprocessing = self.preprocessing
         return model.eval()
 
     def load_into(self, model: DomeDETR, classes: Classes) -> None:
@@ -68,14 +67,15 @@ class Checkpoint:
             new = [name for i, name in enumerate(classes.names) if i not in known]
             logger.info(f"{self.source} has other classes. Carried over by name: {kept}. Starting afresh: {new}.")
         load_whole(model, weights, self.source)
+        model.classes = classes
 
 
 def load_whole(model: DomeDETR, weights: dict[str, Tensor], source: str) -> None:
-    """Only the denoiser, which serves in training alone, may be in one and not in the other."""
+    """Only the parts that serve in training alone may be in one and not in the other."""
     expected = model.state_dict()
-    denoiser = {key: value for key, value in expected.items() if key.startswith("denoiser.")}
-    weights = denoiser | {key: value for key, value in weights.items() if denoiser or not key.startswith("denoiser.")}
-    weights = {key: tensor for key, tensor in _NO_NORMALIZATION.items() if key in expected} | weights
+    weights = migrate_weights(weights, expected)
+    fresh = {key: value for key, value in expected.items() if key.startswith(TRAINING_ONLY) and key not in weights}
+    weights = fresh | {key: x for key, x in weights.items() if key in expected or not key.startswith(TRAINING_ONLY)}
     problems = {
         "missing": [key for key in expected if key not in weights],
         "not in the model": [key for key in weights if key not in expected],
@@ -90,6 +90,6 @@ def load_whole(model: DomeDETR, weights: dict[str, Tensor], source: str) -> None
         raise UserError(f"{source} does not fit the model. Tensors: {found}.")
     if broken := [key for key, tensor in weights.items() if not tensor.isfinite().all()]:
         raise UserError(f"{source} is damaged: {len(broken)} of its tensors hold NaN or infinity (first {broken[0]}).")
-    if any(weights[key] is fresh for key, fresh in denoiser.items()):
-        logger.info(f"{source} has no denoiser, so the model's starts afresh.")
+    if fresh:
+        logger.info(f"{source} lacks {', '.join(fresh)}, which only training needs and which starts afresh.")
     model.load_state_dict(weights)

@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.config import instantiate
+from omegaconf import DictConfig
 
 from ..errors import UserError
 from ..io.files import PathLike, atomic_write, check_format_version, local_file
-from ..modeling.tiling.preprocessing import Preprocessing
+from ..migrations import migrate_parts
+from ..modeling.tiling.preprocessing import WHOLE_IMAGES, Preprocessing
 from ..structures.classes import Classes
+from .architecture import describe
 from .checkpoint import Checkpoint
 from .released import from_released
 
-FORMAT_VERSION = 2  # Version 1 lacks the preprocessing's bands and levels, whose defaults are right for it.
+FORMAT_VERSION = 3  # `migrations` has what differs in earlier ones.
+_CLASS_BIAS = "queries.class_head.bias"
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -33,22 +38,23 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         torch.save(contents, file)
 
 
-def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpoint:
-    """Reads one of ours or one of the authors'.
+def read_checkpoint(path: PathLike, annotated: Classes | None = None, model: DictConfig | None = None) -> Checkpoint:
+    """Reads one of ours, one of the authors', or the weights that Detectron2's checkpointer saved.
 
     Args:
-        annotated: the classes of the annotation file at hand, which settle how a released AI-TOD model numbers them.
+        annotated: the classes of the dataset at hand, for a file that does not state its own.
+        model: the config of the model, for such weights.
     """
     contents = _load(path)
     if "format_version" not in contents:
+        if isinstance(weights := contents.get("model", contents), dict) and _CLASS_BIAS in weights:
+            return _from_weights(weights, str(path), annotated, model)
         return from_released(contents, str(path), annotated)
     check_format_version(contents["format_version"], FORMAT_VERSION, path)
     try:
-        if (defe := contents["architecture"].get("neck", {}).get("defe")) and defe["part"] == "DeFE":
-            defe.setdefault("absolute", False)  # Files need not state it.
         return Checkpoint(
             weights=contents["model"],
-            architecture=contents["architecture"],
+            architecture=migrate_parts(contents["architecture"]),
             classes=Classes(tuple(contents["class_names"]), tuple(contents["category_ids"])),
             preprocessing=Preprocessing(**contents["preprocessing"]),
             training=contents.get("training"),
@@ -58,6 +64,20 @@ def read_checkpoint(path: PathLike, annotated: Classes | None = None) -> Checkpo
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is not a whole checkpoint: {error} is missing or wrong.") from error
+
+
+def _from_weights(weights: dict, source: str, classes: Classes | None, model: DictConfig | None) -> Checkpoint:
+    if model is None:
+        raise UserError(
+            f"{source} is neither one of our checkpoints nor one of the authors', but holds our weights, as "
+            "Detectron2's checkpointer saves them. Pass its config too: --config-file, or config= in Python."
+        )
+    ids = tuple(range(len(weights[_CLASS_BIAS])))
+    classes = classes if classes and len(classes) == len(ids) else Classes(tuple(map(str, ids)), ids)
+    preprocessing = instantiate(model.get("preprocessing")) or WHOLE_IMAGES
+    return Checkpoint(
+        weights=weights, architecture=describe(model), classes=classes, preprocessing=preprocessing, source=source
+    )
 
 
 def _load(path: PathLike) -> dict[str, Any]:

@@ -7,11 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..config.loading import load_config
 from ..errors import UserError
 from ..modeling.tiling.preprocessing import Preprocessing
 from ..structures.classes import AITOD_CLASSES, VISDRONE_CLASSES, Classes
-from .architecture import describe
 from .checkpoint import Checkpoint, has_class_rows
 
 
@@ -24,7 +22,7 @@ class _Benchmark:
 
 
 _BY_LOGITS = {9: _Benchmark(AITOD_CLASSES, 300, 1500, 800), 12: _Benchmark(VISDRONE_CLASSES, 250, 500, 2000)}
-_SIZE_BY_STEM = {16: "s", 24: "m", 32: "l"}
+_BY_STEM = {16: ("b0", 64, 1), 24: ("b2", 128, 2), 32: ("b4", 128, 3)}  # HGNetv2, and the GELAN blocks' size.
 _INPUT_SIZE = 800
 
 # Constants that are in our formulas, and a head that feeds nothing.
@@ -42,8 +40,8 @@ _RENAMES = [
     (r"defe\.layers\.[01]\.", "context.0."),
     (r"defe\.layers\.[23]\.", "context.1."),
     (r"defe\.layers\.[45]\.", "context.2."),
-    (r"defe\.layers\.6\.fc\.0\.", "gate.squeeze."),
-    (r"defe\.layers\.6\.fc\.2\.", "gate.excite."),
+    (r"defe\.layers\.6\.fc\.0\.", "gate.fc1."),
+    (r"defe\.layers\.6\.fc\.2\.", "gate.fc2."),
     (r"defe\.layers\.[78]\.", "detail.0."),
     (r"defe\.layers\.(9|10)\.", "detail.1."),
     (r"((?:context|detail)\.\d)\.(\w+)$", r"\1.norm.\2"),
@@ -51,10 +49,10 @@ _RENAMES = [
     (r"density_head\.2\.", "output."),
     # MWAS
     (r"^encoder\.mwas_processor\.", "neck.mwas."),
-    (r"rel_pos_encoder\.0\.", "place_code.layers.0."),
-    (r"rel_pos_encoder\.2\.", "place_code.layers.1."),
+    (r"rel_pos_encoder\.0\.", "position_embedding.layers.0."),
+    (r"rel_pos_encoder\.2\.", "position_embedding.layers.1."),
     (r"window_encoder\.layers\.0\.", "encoder."),
-    # Fusion
+    # The hybrid encoder
     (r"^encoder\.encoder\.0\.layers\.0\.", "neck.fusion.encoder."),
     (r"^encoder\.lateral_convs\.", "neck.fusion.laterals."),
     (r"^encoder\.downsample_convs\.(\d)\.0\.cv1\.", r"neck.fusion.downsamples.\1.0."),
@@ -106,6 +104,7 @@ def our_name(key: str) -> str:
 def convert_weights(state: dict[str, Tensor], category_ids: Sequence[int]) -> dict[str, Tensor]:
     """The tensors under our names. The authors' logit i is category id i, and only `category_ids` are kept."""
     weights = {our_name(key): value for key, value in state.items() if not _UNUSED.search(key)}
+    weights |= {key: value[..., None, None] for key, value in weights.items() if re.search(r"gate\.fc\d\.weight", key)}
     return {key: value[list(category_ids)] if has_class_rows(key) else value for key, value in weights.items()}
 
 
@@ -116,7 +115,7 @@ def from_released(contents: dict[str, Any], source: str, annotated: Classes | No
         stem, logits = len(state["backbone.stem.stem1.conv.weight"]), len(state["decoder.enc_score_head.weight"])
     except (KeyError, TypeError) as error:
         raise UserError(f"{source} is neither one of our checkpoints nor one of Dome-DETR's authors'.") from error
-    if stem not in _SIZE_BY_STEM or logits not in _BY_LOGITS:
+    if stem not in _BY_STEM or logits not in _BY_LOGITS:
         raise UserError(
             f"{source} is in the authors' format, but with a stem of {stem} channels and {logits} logits it is none "
             "of the released models: S, M or L for AI-TOD (9 logits) or VisDrone (12)."
@@ -126,21 +125,42 @@ def from_released(contents: dict[str, Any], source: str, annotated: Classes | No
     if classes is AITOD_CLASSES and annotated is not None and _numbers_aitod_from_one(annotated):
         classes = Classes(classes.names, tuple(range(1, len(classes) + 1)))
 
-    model = load_config(f"common/models/dome_{_SIZE_BY_STEM[stem]}").model
-    model.num_classes = len(classes)
-    model.decoder.num_layers = sum(bool(re.fullmatch(r"decoder\.dec_score_head\.\d+\.weight", key)) for key in state)
-    model.queries.num_queries = benchmark.num_queries
-    model.queries.paqi.update(max_queries=benchmark.max_queries, nms_rule="released")
+    layers = sum(bool(re.fullmatch(r"decoder\.dec_score_head\.\d+\.weight", key)) for key in state)
     try:
         weights = convert_weights(state, list(map(int, classes.ids)))
     except IndexError as error:
         raise UserError(f"{source} is inconsistent: its class heads differ in size.") from error
     return Checkpoint(
         weights=weights,
-        architecture=describe(model),
+        architecture=_architecture(*_BY_STEM[stem], layers, benchmark),
         classes=classes,
         preprocessing=Preprocessing(size=_INPUT_SIZE, stretch=True, tile=benchmark.largest_image, overlap=0.25),
         source=source,
+    )
+
+
+def _architecture(backbone: str, hidden: int, depth: int, layers: int, benchmark: _Benchmark) -> dict[str, Any]:
+    def part(name: str, /, **arguments: Any) -> dict[str, Any]:
+        return {"part": name, **arguments}
+
+    attention = {"embed_dim": 256, "heads": 8, "feedforward": 1024}
+    heads = {"embed_dim": 256, "num_classes": len(benchmark.classes)}
+    paqi = part("PAQI", max_queries=benchmark.max_queries, min_iou=0.4, max_iou=0.9, nms_rule="released")
+    return heads | part(
+        "DomeDETR",
+        backbone=part("TimmBackbone", name=f"hgnetv2_{backbone}.ssld_stage1_in22k_in1k", weights="random"),
+        neck=part(
+            "Neck",
+            defe=part("DeFE", embed_dim=256, absolute=False),
+            windows=part("WindowSelector", size=10, threshold=0.05, step=0.01, spread=True),
+            mwas=part("MWAS", **attention),
+            fusion=part("HybridEncoder", **attention, hidden=hidden, depth=depth),
+        ),
+        queries=part(
+            "QuerySelector", **heads, num_queries=benchmark.num_queries, anchor_size=40.0, border=8.0, paqi=paqi
+        ),
+        decoder=part("Decoder", **attention | heads, num_layers=layers),
+        duplicate_iou=None,
     )
 
 

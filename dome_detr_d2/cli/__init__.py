@@ -1,9 +1,9 @@
-"""The `dome-detr` program. Each command's module is imported only when it runs, so that --help is instant."""
+"""The `dome-detr` program. The commands are imported only when one runs, so that --help is instant."""
 
-import importlib
 import io
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from ..errors import UserError, is_users_to_fix
 from .arguments import make_parser
@@ -20,8 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.overrides += rest  # Those after an option that came between the overrides.
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    from . import commands
+    from .printing import printing_the_log
+
     try:
-        return importlib.import_module(f".{args.command}", __name__).run(args) or 0
+        with nullcontext() if args.command == "train" else printing_the_log():
+            return getattr(commands, args.command)(args) or 0
     except (UserError, OSError) as error:
         if not is_users_to_fix(error):
             raise

@@ -3,9 +3,12 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from .. import __version__
+
 
 def make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="dome-detr", description="Dome-DETR, a detector for tiny objects in aerial images.")
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary, add_arguments in [
         ("demo", "Train a small model on built-in scenes, evaluate it and draw pictures.", _demo),
@@ -22,9 +25,19 @@ def make_parser() -> ArgumentParser:
 
 def _config(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--config-file", required=True, metavar="FILE", help="a config file, or a packaged one such as custom/dome_n"
+        "--config-file",
+        dest="config",
+        required=True,
+        metavar="FILE",
+        help="a config file, or a packaged one such as custom/dome_n",
     )
     _overrides(parser)
+
+
+def _checkpoint(parser: ArgumentParser, kinds: str) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help=kinds)
+    needs = "for a model with parts of your own, or weights from Detectron2's checkpointer"
+    parser.add_argument("--config-file", dest="config", metavar="FILE", help=needs)
 
 
 def _overrides(parser: ArgumentParser) -> None:
@@ -58,7 +71,7 @@ def _inspect(parser: ArgumentParser) -> None:
 
 
 def _predict(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="one of ours, one of the authors', or an export")
+    _checkpoint(parser, "one of ours, one of the authors', or an export")
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images, videos, and folders of them")
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--threshold", type=float, default=0.3, metavar="T", help="the lowest score kept (default 0.3)")
@@ -75,7 +88,7 @@ def _predict(parser: ArgumentParser) -> None:
 
 
 def _export(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="one of ours, or one of the authors'")
+    _checkpoint(parser, "one of ours, or one of the authors'")
     parser.add_argument("--output", required=True, type=Path, metavar="FILE.onnx")
     parser.add_argument(
         "--size", type=int, nargs="+", metavar="PX", help="the input's side, or height and width (default: as trained)"

@@ -1,47 +1,64 @@
-"""Settings that a checkpoint or the dataset may replace, unless the user has set them.
+"""Marks the settings that a checkpoint or the data may replace.
 
-A packaged config marks such a setting with `default`. Assigning to it, in a file or on the command line, removes the
-mark, even if the value stays the same.
+Assigning to a marked setting, in a file or on the command line, removes the mark, even if the value stays the same.
 """
 
 import json
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
-_MARK = "dome.default"
-OmegaConf.register_new_resolver(_MARK, lambda value: value, replace=True)
+from ..utils.devices import count_gpus
+
+DEFAULT, AUTO, DERIVED = "${dome.default:", "${dome.auto:", "${dome."
 
 
-def default(value: object) -> Any:
-    """Reads as `value` in a config."""
+def default(value: object, mark: str = DEFAULT) -> Any:
+    """Reads as `value` in a config, and gives way to a checkpoint."""
     if isinstance(value, list):
-        return list(map(default, value))
-    return f"${{{_MARK}:{json.dumps(value)}}}"
+        return [default(item, mark) for item in value]
+    return f"{mark}{value if str(value).startswith('${') else json.dumps(value)}}}"
 
 
-def is_set(cfg: DictConfig, key: str) -> bool:
-    """Whether the key has a value of its own, and not a default or a reference to another key."""
-    parent, _, name = key.rpartition(".")
-    node = OmegaConf.select(cfg, parent)
-    return name in node and not OmegaConf.is_interpolation(node, name)
+def auto(value: object) -> Any:
+    """The same, and gives way to the training data too."""
+    return default(value, AUTO)
 
 
-def fill_defaults(cfg: DictConfig, values: dict[str, Any]) -> None:
-    """Replaces each default by its counterpart in the nested `values`, or else by its own value."""
-    _fill(cfg, OmegaConf.to_container(cfg), values)
+def _steps(epochs: float, *, _root_: DictConfig) -> int:
+    return math.ceil(epochs * _root_.dataset.num_images / _root_.dataloader.train.total_batch_size)
 
 
-def _fill(node: DictConfig | ListConfig, unresolved: Any, values: Any) -> None:
-    counterparts = _children(values)
-    for key, child in _children(unresolved).items():
-        if isinstance(child, dict | list):
-            _fill(node[key], child, counterparts.get(key))
-        elif isinstance(child, str) and child.startswith(f"${{{_MARK}:"):
-            node[key] = counterparts.get(key, node[key])
+# Configs hold plain values this way, which Detectron2's own training script needs.
+for _name, _resolver in {
+    "default": lambda value: value,
+    "auto": lambda value: value,
+    "steps": _steps,
+    "with_gpu": lambda value, otherwise: value if count_gpus() else otherwise,
+}.items():
+    OmegaConf.register_new_resolver(f"dome.{_name}", _resolver, replace=True)  # type: ignore[arg-type]
 
 
-def _children(container: object) -> dict[Any, Any]:
-    if isinstance(container, list):
-        return dict(enumerate(container))
-    return container if isinstance(container, dict) else {}
+def flatten(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key of nested dicts and lists, with its value."""
+    for name, child in tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ():
+        yield f"{prefix}{name}", child
+        yield from flatten(child, f"{prefix}{name}.")
+
+
+def marked(cfg: DictConfig, *marks: str) -> dict[str, str]:
+    """The keys that have one of the marks, and so have not been set, with their unresolved values."""
+    return {key: x for key, x in flatten(OmegaConf.to_container(cfg)) if isinstance(x, str) and x.startswith(marks)}
+
+
+def offer(cfg: DictConfig, values: dict[str, Any], marks: tuple[str, ...] = (AUTO,)) -> None:
+    """Sets those of the keys that have one of the marks. The first offer for a key is the one that stays."""
+    for key in values.keys() & marked(cfg, *marks).keys():
+        assign(cfg, key, values[key])
+
+
+def assign(cfg: DictConfig, key: str, value: Any) -> None:
+    """Text stays text, even if it looks like a reference."""
+    OmegaConf.update(cfg, key, value.replace("${", r"\${") if isinstance(value, str) else value, merge=False)

@@ -1,16 +1,16 @@
 """Registers AI-TOD-v2 and VisDrone2019-DET, as they are downloaded, from under $DETECTRON2_DATASETS."""
 
 import os
-from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import UserError
 from ..io.files import read_json
-from ..structures.classes import AITOD_CLASSES, Classes
-from .datasets.catalog import report, unregister
+from ..structures.classes import AITOD_CLASSES, VISDRONE_CLASSES, Classes
+from .datasets.catalog import register, report
 from .datasets.formats import visdrone
 from .datasets.formats.coco import parse_coco
 from .datasets.records import Record, Split
@@ -24,27 +24,34 @@ _VISDRONE_LAYOUT = """\
 
 
 def register_benchmarks() -> None:
-    """aitod_{train,val,trainval,test} and visdrone_{train,val,test_dev,test_challenge}. Each is read on first use."""
-    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().absolute()
-    for split in ("train", "val", "trainval", "test"):
-        _register(f"aitod_{split}", partial(_read_aitod, root, split))
-    for split in ("train", "val", "test-dev", "test-challenge"):
-        _register(f"visdrone_{split.replace('-', '_')}", partial(_read_visdrone, root, split))
+    """Each is read on first use. A name that the user has registered is left alone."""
+    for name in _READERS:
+        if name not in DatasetCatalog or isinstance(DatasetCatalog[name], _Benchmark):
+            register(name, _Benchmark(name), AITOD_CLASSES if name.startswith("aitod") else VISDRONE_CLASSES)
+            MetadataCatalog.get(name).set(protocol=name.partition("_")[0])
 
 
-def _register(name: str, read: Callable[[], Split]) -> None:
-    @cache
-    def load() -> list[Record]:
-        split = read()
-        for record in split.records:
-            empty = sum(min(item["bbox"][2:]) < 1 for item in record["annotations"])
-            split.problems.note("boxes under a pixel, not trained on", record["file_name"], empty)
-        report(name, split)
-        MetadataCatalog.get(name).set(**split.classes.as_metadata())
-        return split.records
+def is_benchmark(name: str) -> bool:
+    return name in _READERS
 
-    unregister(name)
-    DatasetCatalog.register(name, load)
+
+@dataclass
+class _Benchmark:
+    name: str
+    records: list[Record] | None = None
+
+    def __call__(self) -> list[Record]:
+        if self.records is None:
+            split = _READERS[self.name](Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().absolute())
+            for record in split.records:
+                empty = sum(min(item["bbox"][2:]) < 1 for item in record["annotations"])
+                split.problems.note("boxes under a pixel, not trained on", record["file_name"], empty)
+            report(self.name, split)
+            vars(MetadataCatalog.get(self.name)).update(
+                split.classes.as_metadata()
+            )  # `set` refuses the file's own ids.
+            self.records = split.records
+        return self.records
 
 
 def _require(path: Path, root: Path, layout: str) -> Path:
@@ -87,3 +94,12 @@ def _read_aitod(root: Path, name: str) -> Split:
     for record in split.records:
         record["file_name"] = str(files[record["file_name"]])
     return split
+
+
+_READERS = {
+    **{f"aitod_{x}": partial(_read_aitod, name=x) for x in ("train", "val", "trainval", "test")},
+    **{
+        f"visdrone_{x.replace('-', '_')}": partial(_read_visdrone, name=x)
+        for x in ("train", "val", "test-dev", "test-challenge")
+    },
+}

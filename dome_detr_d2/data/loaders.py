@@ -1,22 +1,25 @@
 """Data loaders. A training batch depends on the seed and the iteration alone, not on workers, ranks or restarts."""
 
 import logging
-from collections.abc import Generator, Iterator
-from contextlib import closing
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.data import DatasetFromList
 from detectron2.utils import comm
+from detectron2.utils.events import get_event_storage
 
 from ..errors import UnreadableImage, UserError
-from ..io.bands import AS_IT_IS, Rendering
-from ..io.images import Pixels
+from ..io.bands import AS_IT_IS, BandSelection
 from ..utils.threads import map_ahead
 from .datasets.parts import open_record
 from .datasets.records import Record, objects_of
-from .mapper import Step, TrainingMapper
+from .mapper import TrainingMapper
+from .transforms.step import Step
 from .workers import map_in_workers
 
 logger = logging.getLogger(__name__)
@@ -32,6 +35,8 @@ class TrainLoader:
     Args:
         steps_per_image: this many batches in a row are made from the same images, which the mapper can then keep.
         most_empty: the largest share of an epoch for images without objects. If there are more, each epoch draws anew.
+        mapper: ours, or any that takes a dataset dict.
+        max_iter, seed: those of the run, for a trainer that just iterates over the loader.
 
     Attributes:
         unreadable: why each image that another had to stand in for could not be read.
@@ -41,11 +46,13 @@ class TrainLoader:
         self,
         *,
         dataset: list[Record],
-        mapper: TrainingMapper,
+        mapper: Callable[..., dict[str, Any]],
         total_batch_size: int,
         num_workers: int,
         steps_per_image: int = 1,
         most_empty: float = 1.0,
+        max_iter: int = sys.maxsize,
+        seed: int = 0,
     ) -> None:
         ranks = comm.get_world_size()
         if total_batch_size < 1 or total_batch_size % ranks:
@@ -64,13 +71,23 @@ class TrainLoader:
         self.total_batch_size = total_batch_size
         self.num_workers = num_workers
         self.steps_per_image = max(steps_per_image, 1)
+        self.max_iter, self.seed = max_iter, seed
         self.batch_size = total_batch_size // ranks
         self._offset = comm.get_rank() * self.batch_size
         self.unreadable: set[str] = set()
 
-    def batches(self, *, start: int, stop: int, seed: int, pin_memory: bool = False) -> Generator[Batch, None, None]:
-        """The batches of iterations `start` to `stop - 1`, in a run of `stop` iterations. The workers start at once."""
-        make = partial(self._batch, max_iter=stop, seed=seed)
+    def __iter__(self) -> Iterator[Batch]:
+        """Endless. In a trainer it starts at that trainer's iteration, so that a resumed run goes on where it was."""
+        start = 0
+        with suppress(AssertionError):
+            start = get_event_storage().iter
+        yield from self.batches(start, sys.maxsize, max(self.seed, 0), max_iter=self.max_iter)
+
+    def batches(
+        self, start: int, stop: int, seed: int, pin_memory: bool = False, max_iter: int | None = None
+    ) -> Generator[Batch, None, None]:
+        """Those of iterations `start` to `stop - 1`, in a run of `max_iter` or `stop`. The workers start at once."""
+        make = partial(self._batch, max_iter=max_iter or stop, seed=seed)
         return self._reporting(map_in_workers(make, range(start, stop), self.num_workers, pin_memory))
 
     def _reporting(self, batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
@@ -94,7 +111,8 @@ class TrainLoader:
         errors: list[str] = []
         while len(errors) < _MOST_STAND_INS:
             try:
-                return self.mapper(record, step) | {"unreadable": errors}
+                sample = self.mapper(record, step) if isinstance(self.mapper, TrainingMapper) else self.mapper(record)
+                return sample | {"unreadable": errors}
             except UnreadableImage as error:
                 errors.append(str(error))
                 record = self._draw_record()
@@ -112,10 +130,16 @@ class TrainLoader:
 
 
 class EvalLoader:
-    """This rank's share of the images, each exactly once, as `Pixels` under `image`, or the error that it gave."""
+    """This rank's share of the images, each exactly once. A large raster is not read yet, but stands in for its pixels.
+
+    Attributes:
+        on_unreadable: if set, it is given the error of an image that cannot be read, which is then left out.
+    """
+
+    on_unreadable: Callable[[UnreadableImage], object] | None = None
 
     def __init__(
-        self, *, dataset: list[Record], batch_size: int, num_workers: int, rendering: Rendering = AS_IT_IS
+        self, *, dataset: list[Record], batch_size: int, num_workers: int, band_selection: BandSelection = AS_IT_IS
     ) -> None:
         if batch_size < 1:
             raise UserError("dataloader.test.batch_size must be at least 1.")
@@ -124,7 +148,7 @@ class EvalLoader:
             for record in dataset[comm.get_rank() :: comm.get_world_size()]
         ]
         self.groups = [share[i : i + batch_size] for i in range(0, len(share), batch_size)]
-        self.rendering = rendering
+        self.band_selection = band_selection
         self.num_workers = num_workers
 
     def __len__(self) -> int:
@@ -132,17 +156,18 @@ class EvalLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         # In threads: in the middle of a run NCCL has started, and forking is not safe.
-        return map_ahead(lambda records: list(map(self._open, records)), self.groups, max(self.num_workers, 1))
+        return map_ahead(self._open, self.groups, max(self.num_workers, 1))
 
-    def _open(self, record: Record) -> dict[str, Any]:
-        try:
-            return record | {"image": open_record(record, self.rendering)}
-        except UnreadableImage as error:
-            return record | {"image": error}
-
-
-def image_of(item: dict[str, Any]) -> Pixels:
-    """That of one of `EvalLoader`'s items."""
-    if isinstance(item["image"], UnreadableImage):
-        raise item["image"]
-    return item["image"]
+    def _open(self, records: list[Record]) -> Batch:
+        batch = []
+        for record in records:
+            try:
+                image = open_record(record, self.band_selection)
+                batch.append(
+                    record | {"image": torch.tensor(image).permute(2, 0, 1) if type(image) is np.ndarray else image}
+                )
+            except UnreadableImage as error:
+                if self.on_unreadable is None:
+                    raise
+                self.on_unreadable(error)
+        return batch

@@ -1,6 +1,6 @@
 """From a dataset dict to the model's input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -10,24 +10,16 @@ import torch
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
-from ..io.bands import AS_IT_IS, Rendering
+from ..io.bands import AS_IT_IS, BandSelection
 from ..io.images import Pixels, open_image, whole
-from ..modeling.density_targets import density_target, peak_target
+from ..modeling.density_targets import DENSITY_TARGETS
 from .datasets.parts import open_record
 from .datasets.records import Record, box_array, objects_of
 from .transforms.crops import ObjectCrop
+from .transforms.step import Step
 
 _SMALLEST_SIDE = 1 - 1e-3  # One pixel, less what rounding takes.
 _MOST_CACHED_PIXELS = 64e6  # Of a larger raster, a crop reads only its own part.
-
-
-@dataclass(frozen=True)
-class Step:
-    """What augmentations may know of the training step that a sample is for."""
-
-    progress: float  # The share of training that is done.
-    batch_draw: float  # Uniform in [0, 1), and the same for the whole batch.
-    draw_record: Callable[[], Record]  # Gives a random other image.
 
 
 @dataclass
@@ -56,17 +48,20 @@ class TrainingMapper:
         self,
         *,
         augmentations: Sequence[T.Augmentation],
-        rendering: Rendering = AS_IT_IS,
+        band_selection: BandSelection = AS_IT_IS,
         absolute_density: bool = False,
         cached_images: int = 0,
     ) -> None:
-        self.rendering = rendering
-        self.density_target = peak_target if absolute_density else density_target
-        self._read_cached = lru_cache(cached_images)(partial(_to_keep, rendering=rendering)) if cached_images else None
+        self.band_selection = band_selection
+        self.density_target = DENSITY_TARGETS[absolute_density]
+        self._read_cached = (
+            lru_cache(cached_images)(partial(_to_keep, band_selection=band_selection)) if cached_images else None
+        )
         self.augmentations = T.AugmentationList(list(augmentations))
 
-    def __call__(self, record: Record, step: Step) -> dict[str, Any]:
-        sample = self.augment(record, step)
+    def __call__(self, record: Record, step: Step | None = None) -> dict[str, Any]:
+        """Detectron2's loaders know no step, so with them strong augmentation never ends and mixes no other image."""
+        sample = self.augment(record, step or Step(0, 0.5, lambda: record))
         size = (sample.image.shape[0], sample.image.shape[1])
         boxes = Boxes(torch.from_numpy(sample.boxes))
         return {
@@ -77,7 +72,7 @@ class TrainingMapper:
 
     def augment(self, record: Record, step: Step) -> Sample:
         image = self._read_cached(record["file_name"]) if self._read_cached else None
-        sample = read_sample(record, self.rendering, image)
+        sample = read_sample(record, self.band_selection, image)
         inputs = T.AugInput(np.zeros((0, 0), np.uint8), boxes=sample.boxes)
         # Of a raster, a crop reads only its own part. AugInput's constructor would refuse one.
         crops_first = any(isinstance(first, ObjectCrop) for first in self.augmentations.augs[:1])
@@ -87,15 +82,15 @@ class TrainingMapper:
         return Sample(inputs.image, inputs.boxes, sample.classes).clipped()
 
 
-def _to_keep(path: str, rendering: Rendering) -> Pixels:
-    image = open_image(path, rendering)
+def _to_keep(path: str, band_selection: BandSelection) -> Pixels:
+    image = open_image(path, band_selection)
     return whole(image, path) if image.shape[0] * image.shape[1] <= _MOST_CACHED_PIXELS else image
 
 
-def read_sample(record: Record, rendering: Rendering = AS_IT_IS, image: "Pixels | None" = None) -> Sample:
+def read_sample(record: Record, band_selection: BandSelection = AS_IT_IS, image: "Pixels | None" = None) -> Sample:
     """The image, unless it is given, with the objects to train on."""
     objects = objects_of(record)
     boxes = box_array(objects)
     boxes[:, 2:] += boxes[:, :2]
     classes = np.array([item["category_id"] for item in objects], dtype=np.int64)
-    return Sample(open_record(record, rendering, image), boxes, classes).clipped()
+    return Sample(open_record(record, band_selection, image), boxes, classes).clipped()

@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 from detectron2.data import transforms as T
 
-from ..io.bands import AS_IT_IS, Rendering
+from ..io.bands import AS_IT_IS, BandSelection
 from .datasets.records import Record
-from .mapper import Sample, Step, TrainingMapper
+from .mapper import Sample, TrainingMapper
 from .transforms.crops import PaddedCrop
+from .transforms.step import Step
 
 
 class MixingMapper(TrainingMapper):
@@ -26,10 +27,10 @@ class MixingMapper(TrainingMapper):
         mosaic: float,
         mixup: float,
         strong_share: float,
-        rendering: Rendering = AS_IT_IS,
+        band_selection: BandSelection = AS_IT_IS,
         absolute_density: bool = False,
     ) -> None:
-        super().__init__(augmentations=augmentations, rendering=rendering, absolute_density=absolute_density)
+        super().__init__(augmentations=augmentations, band_selection=band_selection, absolute_density=absolute_density)
         self.mosaic = mosaic
         self.mixup = mixup
         self.strong_share = strong_share

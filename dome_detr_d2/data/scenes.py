@@ -108,7 +108,7 @@ def _ground(rng: Random, height: int, width: int) -> np.ndarray:
 def make_scene(seed: int, height: int = 320, width: int = 320, count: int | None = None, packs: int = 0) -> Sample:
     """Up to `count` objects, in groups. By default one scene in ten has none, and the others 1-110 for each 320² px.
 
-    Those keep a pixel apart. Each of `packs` adds a few rows of objects that touch.
+    These objects are at least a pixel apart. Each of `packs` adds a few rows of objects that touch.
     """
     rng = np.random.default_rng(seed)
     image = _ground(rng, height, width)

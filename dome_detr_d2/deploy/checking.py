@@ -1,4 +1,4 @@
-"""Compares an export with its checkpoint's network, and with the truth."""
+"""Compares an export with its checkpoint's network, and with the ground truth."""
 
 import numpy as np
 from tqdm import tqdm
@@ -10,8 +10,8 @@ from ..errors import UserError
 from ..evaluation.protocols import protocol_for
 from ..evaluation.scoring import in_scoring_order, score
 from ..io.images import open_image
-from ..modeling.structures import Found, Size
-from ..modeling.tiling.detector import Detector
+from ..modeling.structures import RawOutputs, Size
+from ..modeling.tiling.detector import TiledDetector
 from ..modeling.tiling.network import Network
 from ..structures.detections import Detections
 from .exported import ExportedNetwork
@@ -34,7 +34,7 @@ def check(exported: Network, reference: Network, size: Size, runtime: str) -> No
             raise UserError(f"On a {kind} scene, {runtime} and PyTorch disagree, so nothing was written: {problem}.")
 
 
-def difference(found: Found, expected: Found) -> str | None:
+def difference(found: RawOutputs, expected: RawOutputs) -> str | None:
     """The first way in which two batches' detections differ by more than rounding, in words."""
     for name in ("num_windows", "num_queries"):
         if (own := getattr(found, name).tolist()) != (other := getattr(expected, name).tolist()):
@@ -47,8 +47,8 @@ def difference(found: Found, expected: Found) -> str | None:
     return None
 
 
-def _unmatched(some: Found, others: Found, image: int) -> int:
-    """Nearly equal scores may come in either order, and those nearly equal to the lowest may not come at all."""
+def _unmatched(some: RawOutputs, others: RawOutputs, image: int) -> int:
+    """Counts the detections that `others` lacks, in any order. Those tied with the lowest score may be missing."""
     scores = some.scores[image]
     lowest = scores.where(scores > 0, np.inf).min()
     close = ((some.boxes[image, :, None] - others.boxes[image]).abs() <= _PIXELS).all(2)
@@ -61,7 +61,7 @@ def average_precision(network: ExportedNetwork, split: Split) -> tuple[int, dict
     """The number of images scored, and their metrics under the protocol that training uses for own data."""
     records = in_scoring_order(spread_over(split.records, _MOST_SCORED_IMAGES))
     images = (open_image(record["file_name"], network.preprocessing) for record in records)
-    outputs = tqdm(Detector(network, network.preprocessing)(images), total=len(records), leave=False, disable=None)
+    outputs = tqdm(TiledDetector(network, network.preprocessing)(images), total=len(records), leave=False, disable=None)
     found = Detections.join([Detections.from_instances(output["instances"], i) for i, output in enumerate(outputs)])
     found.classes = np.array(network.classes.labels_in(split.classes))[found.classes]
     return len(records), score(records, found, split.classes.names, protocol_for(records)).metrics

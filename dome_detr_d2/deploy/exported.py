@@ -10,7 +10,7 @@ import torch
 
 from ..errors import UserError
 from ..io.files import PathLike, check_format_version, local_file
-from ..modeling.structures import Found
+from ..modeling.structures import RawOutputs
 from ..modeling.tiling.network import BATCH_PIXELS, require_finite
 from ..modeling.tiling.preprocessing import Preprocessing, as_size
 from ..structures.classes import Classes
@@ -75,15 +75,15 @@ class ExportedNetwork:
                 "Export with another --size."
             )
 
-    def __call__(self, tiles: np.ndarray) -> Found:
-        return require_finite(Found(*map(torch.from_numpy, self._session(tiles))), self._source)
+    def __call__(self, tiles: np.ndarray) -> RawOutputs:
+        return require_finite(RawOutputs(*map(torch.from_numpy, self._session(tiles))), self._source)
 
 
 def _check_graph(model: "ModelProto", version: int, source: object) -> None:
     from onnx import TensorProto, numpy_helper
 
     graph = model.graph
-    outputs = Found._fields[:5] if version == 1 else Found._fields
+    outputs = RawOutputs._fields[:5] if version == 1 else RawOutputs._fields
     if [value.name for value in (*graph.input, *graph.output)] != ["images", *outputs]:
         raise UserError(f"{source} lacks the input and the outputs that `dome-detr export` writes.")
     for tensor in graph.initializer:

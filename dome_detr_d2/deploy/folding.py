@@ -1,4 +1,4 @@
-"""Folds what is constant at inference into the convolutions. The modules stay those that train."""
+"""Fuses BatchNorm and other constants into the convolutions of a trained model, for inference."""
 
 import torch
 from detectron2.layers import Conv2d
@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_weights
 
-from ..modeling import DomeDETR
+from ..modeling import DeFE, DomeDETR, HybridEncoder, Neck
 from ..modeling.layers import MLP
-from ..modeling.neck.fusion import Bottleneck
+from ..modeling.neck.hybrid_encoder import RepVGGBlock
 
 
 class _Affine(nn.Module):
@@ -27,29 +27,31 @@ class _Affine(nn.Module):
 def fold(model: DomeDETR) -> DomeDETR:
     """Changes `model` in place. It gives the same outputs, up to rounding, and can no longer be trained or saved."""
     for module in list(model.modules()):
-        if isinstance(module, Conv2d):
-            _fold_norm(module, module.norm)
+        if isinstance(module, Conv2d) and type(module.norm) is nn.BatchNorm2d:
+            _fuse_conv_bn(module, module.norm)
             module.norm = None
             _work_in_place(module.activation)
-        elif isinstance(module, hgnet.ConvBNAct):
-            _fold_norm(module.conv, module.bn)
+        elif type(module) is hgnet.ConvBNAct and type(module.bn) is nn.BatchNorm2d:
+            _fuse_conv_bn(module.conv, module.bn)
             module.bn = nn.Identity()  # type: ignore[assignment]
             _work_in_place(module.act)
             if isinstance(module.lab, hgnet.LearnableAffineBlock):
                 module.lab = _Affine(module.lab)  # type: ignore[assignment]
-        elif isinstance(module, MLP):
+        elif type(module) is MLP:
             _work_in_place(module.activation)
 
     for module in list(model.modules()):
         if isinstance(module, nn.Sequential):
             for name, block in module.named_children():
-                if isinstance(block, Bottleneck):
-                    setattr(module, name, _one_branch(block))
-    _skip_p2(model)
+                if type(block) is RepVGGBlock:
+                    setattr(module, name, _reparameterize(block))
+    neck = model.neck  # A user's own parts may read P2 in any way.
+    if type(neck) is Neck and type(neck.fusion) is HybridEncoder and type(neck.defe) in (DeFE, type(None)):
+        _fold_p2_projection(model)
     return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def _fold_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+def _fuse_conv_bn(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
     assert norm.running_mean is not None
     assert norm.running_var is not None
     conv.weight, conv.bias = fuse_conv_bn_weights(
@@ -58,13 +60,13 @@ def _fold_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
 
 
 def _work_in_place(activation: object) -> None:
-    """Only for one whose input nothing else reads. In some backbones a shortcut does."""
+    """Call it only if nothing else reads the activation's input, as a shortcut does in some backbones."""
     if isinstance(activation, nn.ReLU | nn.SiLU):
         activation.inplace = True
 
 
-def _skip_p2(model: DomeDETR) -> None:
-    """P2 is the largest map, and only 1x1 convolutions read it. They can read the backbone's few channels instead."""
+def _fold_p2_projection(model: DomeDETR) -> None:
+    """Fuses P2's input projection into the 1x1 convolutions that read P2, so that the largest map is never made."""
     projection = model.projections[0]
     weight, bias = (projection.get_parameter(name) for name in ("weight", "bias"))
     readers = [model.neck.fusion.top_down[-1].get_submodule("entry")]
@@ -78,8 +80,8 @@ def _skip_p2(model: DomeDETR) -> None:
     model.projections[0] = nn.Identity()
 
 
-def _one_branch(block: Bottleneck) -> Conv2d:
-    """A 1x1 convolution is the centre of a 3x3 one."""
+def _reparameterize(block: RepVGGBlock) -> Conv2d:
+    """RepVGG's re-parameterisation: adds the 1x1 kernel to the centre of the 3x3 kernel."""
     conv = block.wide
     conv.weight += F.pad(block.narrow.weight, (1, 1, 1, 1))
     conv.bias += block.narrow.bias

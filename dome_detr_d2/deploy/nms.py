@@ -1,4 +1,4 @@
-"""The one step that is written twice: the loop of the NMS, in ONNX's operators."""
+"""The NMS loop in ONNX operators, since the exporter cannot trace it."""
 
 # This is ONNX Script, which is compiled and whose types are not Python's.
 # mypy: ignore-errors

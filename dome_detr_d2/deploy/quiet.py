@@ -1,4 +1,4 @@
-"""The exporter and the quantiser warn at length about their own code, which a user can do nothing about."""
+"""Silences the exporter's and the quantiser's warnings about their own code, which a user cannot act on."""
 
 import logging
 import warnings

@@ -31,23 +31,19 @@ def import_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-def import_openvino() -> ModuleType:
-    """OpenVINO reports its own import, unless it finds that its telemetry package is missing."""
+@cache
+def _openvino_core() -> Any:
+    """One core for the whole process, so that its plugins and worker threads are set up once."""
     require("openvino", extra="openvino")
+    # OpenVINO sends telemetry when it is imported, unless its telemetry package seems to be missing.
     telemetry = sys.modules.get("openvino_telemetry")
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     try:
-        return importlib.import_module("openvino")
+        return importlib.import_module("openvino").Core()
     finally:
         del sys.modules["openvino_telemetry"]
         if telemetry is not None:
             sys.modules["openvino_telemetry"] = telemetry
-
-
-@cache
-def _openvino_core() -> Any:
-    """One for the whole process, so that its plugins and worker threads are set up once."""
-    return import_openvino().Core()
 
 
 def _openvino(model: bytes) -> Session:

@@ -1,4 +1,4 @@
-"""From the modules that train to an ONNX graph of standard operators."""
+"""Traces a model into an ONNX graph of standard operators."""
 
 import copy
 import sys
@@ -10,7 +10,7 @@ from onnxscript.rewriter.pattern import RewriteRule
 from torch import Tensor, nn
 
 from ..modeling import DomeDETR
-from ..modeling.structures import Found, Size
+from ..modeling.structures import RawOutputs, Size
 from .nms import OPSET, survivors
 from .quiet import without_warnings
 
@@ -33,13 +33,13 @@ class _FromPixels(nn.Module):
 
 
 def trace(model: DomeDETR, size: Size, *, static: bool, metadata: dict[str, str]) -> onnx.ModelProto:
-    """The graph of a folded model, from RGB images (B, height, width, 3) in uint8 to the fields of `Found`.
+    """The graph of a folded model, from RGB images (B, height, width, 3) in uint8 to the fields of `RawOutputs`.
 
     Args:
         static: a batch of one, with room for every window and query. Masks then say which of them count.
     """
     network = _FromPixels(copy.deepcopy(model)).eval()
-    # The tracer cannot leave a length open if it may be 1, so counts come in twos and the example has two images.
+    # The tracer cannot make a size dynamic if it may be 1, so counts are padded to even and the example has two images.
     bucket = sys.maxsize if static else 2
     network.model.pad_counts(windows=bucket, queries=bucket)
     example = torch.zeros(1 if static else 2, *size, 3, dtype=torch.uint8)
@@ -50,7 +50,7 @@ def trace(model: DomeDETR, size: Size, *, static: bool, metadata: dict[str, str]
             network,
             (example,),
             input_names=["images"],
-            output_names=Found._fields,
+            output_names=RawOutputs._fields,
             dynamic_shapes=None if static else [{0: "batch"}],
             opset_version=OPSET,
             custom_translation_table={torch.ops.dome_detr.survivors.default: survivors},

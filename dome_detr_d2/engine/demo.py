@@ -1,10 +1,12 @@
 """`dome-detr demo`: built-in scenes through the ordinary training and prediction paths."""
 
-from argparse import Namespace
+import logging
 from itertools import count
 from pathlib import Path
 
-from ..config.loading import load_config
+from ..config import load_config
+from ..config.overrides import Overrides
+from ..config.resolving import requested_device
 from ..data.scenes import DEMO_SEEDS, PACKED_SEEDS, make_scene, write_scenes
 from ..errors import UserError
 from ..inference import Predictor
@@ -13,28 +15,27 @@ from ..visualization import draw_explanation
 from . import runs
 from .run_folder import RunFolder
 
+logger = logging.getLogger(__name__)
 
-def run(args: Namespace) -> None:
-    output = args.output or _new_folder()
+
+def run_demo(output: Path | None, overrides: Overrides) -> tuple[RunFolder, dict[str, float]]:
+    output = output or _new_folder()
     folder = RunFolder(output)
     if folder.has_checkpoints():
         raise UserError(f"{output} holds an earlier run's checkpoints. Choose another --output.")
-    cfg = load_config("demo", [f"dataset.path={output / 'scenes'}", f"train.output_dir={output}", *args.overrides])
-
-    print(f"Drawing {sum(map(len, DEMO_SEEDS.values()))} scenes into {output / 'scenes'}", flush=True)
+    cfg = load_config("demo", {"dataset.path": output / "scenes", "train.output_dir": output}, overrides)
+    logger.info(f"Drawing {sum(map(len, DEMO_SEEDS.values()))} scenes into {output / 'scenes'}")
     write_scenes(output / "scenes", DEMO_SEEDS, packed=PACKED_SEEDS)
     scores = runs.train(cfg)
 
-    predictor = Predictor(folder.final, device=cfg.train.device)
+    predictor = Predictor(folder.final, device=requested_device(cfg))
     scenes = sorted(map(make_scene, DEMO_SEEDS["val"]), key=lambda scene: len(scene.boxes))
     for name, place in {"empty": 0, "sparse": 0.25, "busy": 0.65, "crowded": 1}.items():
         image = scenes[round(place * (len(scenes) - 1))].image
         bgr = image[..., ::-1]
         picture = draw_explanation(image, predictor(bgr), predictor.explain(bgr), predictor.class_names)
         write_picture(picture, output / "pictures" / f"{name}.png")
-
-    print(f"\nOn {len(scenes)} unseen scenes: AP50 {scores['AP50']:.1f}, AP {scores['AP']:.1f}")
-    print(f"Pictures: {output / 'pictures'}\nModel:    {folder.final}")
+    return folder, scores
 
 
 def _new_folder() -> Path:

@@ -11,16 +11,15 @@ from detectron2.utils import comm
 from detectron2.utils.logger import log_every_n_seconds
 from omegaconf import DictConfig
 
-from ..data.loaders import Batch, image_of
+from ..data.datasets.catalog import classes_of
+from ..data.loaders import Batch, EvalLoader
 from ..errors import UnreadableImage, UserError
 from ..evaluation import TinyObjectEvaluator
 from ..io.pictures import write_picture
 from ..modeling import DomeDETR
-from ..modeling.tiling.detector import Detector
-from ..modeling.tiling.network import TorchNetwork
 from ..structures.classes import Classes
+from ..utils.precision import Precision
 from ..visualization.evaluation import draw_evaluation
-from .preparation import classes_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +34,13 @@ class SplitEvaluation:
     def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes, skips_unreadable: bool = False) -> None:
         self.skips_unreadable = skips_unreadable
         self.model = model
-        network = TorchNetwork(model, cfg.train.get("eval_precision", "tf32"))
-        self.detector = Detector(network, instantiate(cfg.dataloader.preprocessing))
-        self.pictures = cfg.train.get("pictures")
-        self.loader = instantiate(cfg.dataloader.test)
-        self.evaluator = instantiate(cfg.dataloader.evaluator)
-        self.evaluator.output_dir = self.evaluator.output_dir or str(Path(cfg.train.output_dir) / "inference")
+        self.precision = Precision.choose(cfg.train.eval_precision, model.device)
+        self.pictures = cfg.train.pictures
+        self.loader, self.evaluator = instantiate(cfg.dataloader.test), instantiate(cfg.dataloader.evaluator)
+        if skips_unreadable and isinstance(self.loader, EvalLoader):
+            self.loader.on_unreadable = _report_skipped
+        if isinstance(self.evaluator, TinyObjectEvaluator):
+            self.evaluator.output_dir = self.evaluator.output_dir or str(Path(cfg.train.output_dir) / "inference")
 
         labelled = classes_of(cfg.dataset.eval)
         if unknown := [name for name, i in zip(labelled.names, labelled.find_in(classes), strict=True) if i is None]:
@@ -62,19 +62,20 @@ class SplitEvaluation:
         metrics = self.evaluator.evaluate().get("bbox", {})
         if is_last and self.pictures and comm.is_main_process() and isinstance(self.evaluator, TinyObjectEvaluator):
             folder = Path(str(self.evaluator.output_dir)) / "pictures"
-            for name, picture in draw_evaluation(self.evaluator, self.detector.preprocessing):
+            for name, picture in draw_evaluation(self.evaluator, self.model.preprocessing):
                 write_picture(picture, folder / name)
             logger.info(f"Pictures of the evaluation: {folder}")
         return metrics
 
     def _process(self, inputs: Batch) -> None:
         try:
-            outputs = [self._relabel(output) for output in self.detector(map(image_of, inputs))]
-        except UnreadableImage as error:  # A raster is read as it is run, so this is the one place that sees them all.
+            with self.precision.inference():
+                outputs = list(map(self._relabel, self.model(inputs)))
+        except UnreadableImage as error:  # A raster is read as it is run.
             if not self.skips_unreadable:
                 raise
             if len(inputs) == 1:
-                logger.warning(f"Skipped in evaluation, so its objects count as missed. {error}")
+                _report_skipped(error)
             for item in inputs if len(inputs) > 1 else []:
                 self._process([item])
         else:
@@ -85,3 +86,7 @@ class SplitEvaluation:
         found: Instances = output["instances"]
         found.pred_classes = self._label_of[found.pred_classes]
         return output | {"instances": found[found.pred_classes >= 0]}
+
+
+def _report_skipped(error: UnreadableImage) -> None:
+    logger.warning(f"Skipped in evaluation, so its objects count as missed. {error}")

@@ -3,6 +3,7 @@
 import logging
 import signal
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from types import FrameType
 
@@ -12,6 +13,8 @@ from torch import Tensor
 
 from ..checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from ..errors import Interrupted
+from ..migrations import migrate_weights
+from .launch import handling_stops
 from .run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -33,10 +36,10 @@ class Saver(HookBase):
         self.checkpoint = checkpoint
         self.periods = periods
         self.max_to_keep = max_to_keep
-        self._signal = int(signal.SIGTERM)
+        self._signal, self._handling = int(signal.SIGTERM), ExitStack()
 
     def before_train(self) -> None:
-        self._handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+        self._handling.enter_context(handling_stops(self._on_signal))
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -45,11 +48,10 @@ class Saver(HookBase):
         if trainer.stopping:
             comm.synchronize()
             logger.warning("Stopped. To continue, repeat the command with --resume.")
-            raise Interrupted(128 + self._signal)
+            raise KeyboardInterrupt if self._signal == signal.SIGINT else Interrupted(128 + self._signal)
 
     def after_train(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+        self._handling.close()
         if self.trainer.is_loading and self.trainer.iter > self.trainer.start_iter:
             self._save(self.trainer.iter - 1)  # The loader failed, so this step has changed nothing.
 
@@ -104,7 +106,7 @@ class Evaluation(HookBase):
         logger.info(f"The validation data has changed, so {self.folder.best} is scored again.")
         best, live = read_checkpoint(self.folder.best), self.checkpoint.weights
         own = {key: tensor.clone() for key, tensor in live.items()}
-        _copy_into(live, best.weights)
+        _copy_into(live, migrate_weights(best.weights, live))
         best.scores = self.evaluate(False)
         _copy_into(live, own)
         if comm.is_main_process():

@@ -1,16 +1,17 @@
 """Starts the processes of a run: on GPUs with NCCL or, unlike Detectron2's `launch`, on CPUs with gloo."""
 
-import logging
 import os
 import re
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -33,58 +34,52 @@ class _ProcessGoneError(UserError):
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
     device: DeviceName
-    processes: int  # On each machine.
-    machines: int
-    machine_rank: int
-    url: str  # "auto" finds a free port on this machine.
+    num_gpus: int = 1  # Processes on each machine.
+    num_machines: int = 1
+    machine_rank: int = 0
+    dist_url: str = "auto"  # "auto" finds a free port on this machine.
 
 
-def _is_process_gone(error: BaseException | None) -> bool:
+def is_process_gone(error: BaseException | None) -> bool:
     return isinstance(error, RuntimeError) and _PROCESS_GONE.search(str(error)) is not None
-
-
-def _is_worth_a_traceback(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and _is_process_gone(record.exc_info[1]))
 
 
 @contextmanager
 def _reporting_lost_processes() -> Iterator[None]:
-    logging.getLogger("detectron2.engine.train_loop").addFilter(_is_worth_a_traceback)
     try:
         yield
     except RuntimeError as error:
-        if not _is_process_gone(error):
+        if not is_process_gone(error):
             raise
         cause = str(error).splitlines()[0].strip(". ")
         raise _ProcessGoneError(f"Another process of this run has ended: {cause}. {_WAY_ON}") from error
 
 
 @_reporting_lost_processes()
-def launch(main: Callable[[], object], cluster: Cluster) -> None:
-    """Runs `main` on each of this machine's ranks. Under torchrun, this process is one rank and torchrun says which."""
+def launch(main: Callable[[], Any], cluster: Cluster) -> Any:
+    """Runs `main` on each of this machine's ranks, and returns the first's result. Under torchrun this is one rank."""
     if "LOCAL_WORLD_SIZE" in os.environ and "RANK" in os.environ:
         keys = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
         rank, world_size, local_rank, processes = (int(os.environ[key]) for key in keys)
         kind = choose_device_type(cluster.device, processes) if world_size > 1 else choose_device(cluster.device).type
-        _run_rank(main, kind, "env://", rank, world_size, local_rank, processes)
-    elif min(cluster.processes, cluster.machines) < 1 or not 0 <= cluster.machine_rank < cluster.machines:
+        return _run_rank(main, kind, "env://", rank, world_size, local_rank, processes)
+    if min(cluster.num_gpus, cluster.num_machines) < 1 or not 0 <= cluster.machine_rank < cluster.num_machines:
         raise UserError("--num-gpus and --num-machines must be at least 1, and --machine-rank below --num-machines.")
-    elif cluster.processes * cluster.machines == 1:
-        main()
-    else:
-        _spawn(main, replace(cluster, device=choose_device_type(cluster.device, cluster.processes)))
+    if cluster.num_gpus * cluster.num_machines == 1:
+        return main()
+    return _spawn(main, replace(cluster, device=choose_device_type(cluster.device, cluster.num_gpus)))
 
 
-def _spawn(main: Callable[[], object], cluster: Cluster) -> None:
-    url = cluster.url
+def _spawn(main: Callable[[], Any], cluster: Cluster) -> Any:
+    url = cluster.dist_url
     if url == "auto":
-        if cluster.machines > 1:
+        if cluster.num_machines > 1:
             raise UserError("With several machines, give --dist-url tcp://FIRST_MACHINE:PORT.")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
     endings = mp.get_context("spawn").SimpleQueue()
-    ranks = mp.start_processes(_spawned, (main, cluster, url, endings), cluster.processes, join=False)
+    ranks = mp.start_processes(_spawned, (main, cluster, url, endings), cluster.num_gpus, join=False)
     assert ranks is not None
 
     def pass_on(*_: object) -> None:
@@ -92,21 +87,31 @@ def _spawn(main: Callable[[], object], cluster: Cluster) -> None:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
-    handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
-    failure = None
+    failure, reported = None, []
     try:
-        while not ranks.join():
-            pass
+        with handling_stops(pass_on):
+            while not ranks.join():
+                pass
     except (mp.ProcessRaisedException, mp.ProcessExitedException) as error:
         failure = error
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    reported = []
     while not endings.empty():
         reported.append(endings.get())
-    if cause := _cause(reported, failure, first_rank=cluster.machine_rank * cluster.processes):
+    errors = [ending for ending in reported if isinstance(ending, BaseException)]
+    if cause := _cause(errors, failure, first_rank=cluster.machine_rank * cluster.num_gpus):
         raise cause
+    return reported[0]
+
+
+@contextmanager
+def handling_stops(handler: Callable[..., None]) -> Iterator[None]:
+    """For SIGINT and SIGTERM. Only the main thread gets signals, so in another this does nothing."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def _cause(reported: list[BaseException], failure: Exception | None, first_rank: int) -> BaseException | None:
@@ -123,13 +128,15 @@ def _cause(reported: list[BaseException], failure: Exception | None, first_rank:
     return UserError(f"Rank {first_rank + failure.error_index} {how}. {_WAY_ON}")
 
 
-def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url: str, endings: SimpleQueue) -> None:
+def _spawned(local_rank: int, main: Callable[[], Any], cluster: Cluster, url: str, endings: SimpleQueue) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() // cluster.processes))
-    rank, world_size = cluster.machine_rank * cluster.processes + local_rank, cluster.machines * cluster.processes
+        torch.set_num_threads(max(1, torch.get_num_threads() // cluster.num_gpus))
+    rank, world_size = cluster.machine_rank * cluster.num_gpus + local_rank, cluster.num_machines * cluster.num_gpus
     try:
         with _reporting_lost_processes():
-            _run_rank(main, str(cluster.device), url, rank, world_size, local_rank, cluster.processes)
+            result = _run_rank(main, str(cluster.device), url, rank, world_size, local_rank, cluster.num_gpus)
+        if local_rank == 0:
+            endings.put(result)
     except Interrupted as ending:
         endings.put(ending)
     except (UserError, OSError, KeyboardInterrupt) as ending:
@@ -140,14 +147,15 @@ def _spawned(local_rank: int, main: Callable[[], object], cluster: Cluster, url:
 
 
 def _run_rank(
-    main: Callable[[], object], device_type: str, url: str, rank: int, world_size: int, local_rank: int, processes: int
-) -> None:
+    main: Callable[[], Any], device_type: str, url: str, rank: int, world_size: int, local_rank: int, processes: int
+) -> Any:
     if device_type == "cuda":
         torch.cuda.set_device(local_rank)
     backend = "nccl" if device_type == "cuda" else "gloo"
     # Without `device_id`, NCCL starts at its first exchange, which lets the loader fork its workers before that.
     dist.init_process_group(backend, init_method=url, rank=rank, world_size=world_size, timeout=_TIMEOUT)
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes)  # Where both Detectron2s look for the local rank.
-    main()
+    result = main()
     comm.synchronize()
     dist.destroy_process_group()
+    return result

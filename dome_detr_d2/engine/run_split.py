@@ -10,11 +10,13 @@ from detectron2.utils import comm
 from omegaconf import DictConfig
 
 from ..checkpoint import Checkpoint
+from ..config import Splits
 from ..data.datasets.catalog import get_records, register
 from ..data.datasets.folder import Dataset
 from ..data.datasets.history import NEITHER, TRAIN, VAL, History, identified
 from ..data.datasets.holdout import Division, divide
 from ..data.datasets.records import Record
+from ..structures.classes import Classes
 from . import unrecorded_split as unrecorded
 from .run_data import RunData, refuse_trained_images
 
@@ -41,7 +43,7 @@ class SplitRecord:
 
 
 class RunSplit:
-    """Registers custom_val if it has to be held out, and sets `dataset.eval` to None if nothing can be.
+    """Registers custom_val if it has to be held out, and leaves `eval_name` None if there is nothing to evaluate on.
 
     Every rank must make one. Only the main rank reads the images, and tells the others.
     """
@@ -50,6 +52,7 @@ class RunSplit:
         self.cfg = cfg
         self.dataset = dataset
         self.purpose = purpose
+        self.eval_name: str | None = cfg.dataset.eval
         self.folder = Path(start.source).expanduser().parent if start else None
         self._records: dict[str, list[Record]] = {}
         self._neither: list[Record] = []
@@ -64,15 +67,24 @@ class RunSplit:
                 division = divide(self._identified("custom_train"), dataset.classes, self.history)
         if dataset and holds_out:
             self._register(comm.all_gather(division)[0], dataset)
-        if comm.is_main_process() and cfg.dataset.eval:
+        if self.eval_name == "custom_val" and self.eval_name not in DatasetCatalog:
+            self.eval_name = None
+            if dataset is None:
+                logger.warning("Nothing is evaluated. To change that, name a registered dataset as dataset.eval.")
+        if comm.is_main_process() and self.eval_name:
             self._check_scored_images()
+
+    def splits(self, classes: Classes) -> Splits:
+        return Splits(
+            classes, get_records(self.cfg.dataset.train), get_records(self.eval_name) if self.eval_name else None
+        )
 
     def record(self) -> SplitRecord:
         """Of a training run. Raises if a resumed run's data has changed too much."""
         return comm.all_gather(self._record() if comm.is_main_process() else None)[0]
 
     def _record(self) -> SplitRecord:
-        scored = self.cfg.dataset.eval
+        scored = self.eval_name
         val = "custom_val" if self.dataset and "custom_val" in DatasetCatalog else scored
         records = {NEITHER: self._neither, VAL: self._identified(val), TRAIN: self._identified(self.cfg.dataset.train)}
         data, is_stale = RunData.of(records, self._identified(scored)), False
@@ -98,18 +110,16 @@ class RunSplit:
         for side in filter(division.records.get, (TRAIN, VAL)):
             self._records[f"custom_{side}"] = division.records[side]
             register(f"custom_{side}", division.records[side].copy, dataset.classes)
-        if not division.records[VAL] and self.cfg.dataset.eval == "custom_val":
-            self.cfg.dataset.eval = None
         if division.records[VAL] and "custom_all" in DatasetCatalog:
             logger.info("To score a model on all of this folder's images, set dataset.eval=custom_all.")
 
     def _check_scored_images(self) -> None:
-        scored = self._identified(self.cfg.dataset.eval)
+        scored = self._identified(self.eval_name)
         training = self._identified(self.cfg.dataset.train if self.purpose != "evaluate" else None)
         digests = {record["digest"] for record in training}
         if seen := [x["name"] for x in scored if x["digest"] in digests or self.history.side_of(x) == TRAIN]:
             logger.warning(
-                f"The model is trained on {len(seen)} of the {len(scored)} images of {self.cfg.dataset.eval}, so its "
+                f"The model is trained on {len(seen)} of the {len(scored)} images of {self.eval_name}, so its "
                 f"scores are too high (first: {seen[0]})."
             )
 

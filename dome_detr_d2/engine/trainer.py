@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from functools import reduce
 from typing import Any
@@ -20,7 +20,7 @@ from ..data.loaders import Batch
 from ..errors import UserError
 from ..modeling import DomeDETR
 from ..modeling.losses.criterion import PER_PIXEL_LOSSES
-from ..solver.ema import MovingAverage
+from ..solver.ema import ModelEMA
 from ..utils.precision import Precision
 
 logger = logging.getLogger(__name__)
@@ -40,18 +40,19 @@ class Trainer(TrainerBase):
         model: DomeDETR,
         batches: Iterator[Batch],
         optimizer: torch.optim.Optimizer,
-        average: MovingAverage,
+        ema: ModelEMA,
         precision: Precision,
         accumulation_steps: int,
         clip_norm: float,
         max_skipped_steps: int,
         seed: int,
+        ddp: Mapping[str, Any],
     ) -> None:
         super().__init__()
         self.model = model
         self.batches = batches
         self.optimizer = optimizer
-        self.average = average
+        self.ema = ema
         self.precision = precision
         self.accumulation_steps = accumulation_steps
         self.clip_norm = clip_norm
@@ -63,7 +64,7 @@ class Trainer(TrainerBase):
         self._parallel: Any = model
         if torch.distributed.is_initialized():  # Of one rank too, so that a single GPU can try NCCL.
             device_ids = [device] if device.type == "cuda" else None
-            self._parallel = DistributedDataParallel(model, device_ids, broadcast_buffers=False)
+            self._parallel = DistributedDataParallel(model, device_ids, **ddp)
             if device.type == "cpu":
                 self._parallel.register_comm_hook(None, _mean_in_rank_order)
         self._parameters = list(model.parameters())
@@ -94,7 +95,7 @@ class Trainer(TrainerBase):
 
         if math.isfinite(sum(values) + grad_norm):
             self.optimizer.step()
-            self.average.update()
+            self.ema.update()
             self._skipped_in_a_row = 0
             self.storage.put_scalars(
                 total_loss=sum(values), grad_norm=grad_norm, **dict(zip(losses, values, strict=True))
@@ -150,7 +151,7 @@ class Trainer(TrainerBase):
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
-            "average_updates": self.average.updates,
+            "average_updates": self.ema.updates,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -164,8 +165,9 @@ class Trainer(TrainerBase):
         self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
         # The fused step pairs elements by their place in memory, and a file's moments may be laid out otherwise.
         for parameter, own in self.optimizer.state.items():
-            own.update({key: torch.empty_like(parameter).copy_(own[key]) for key in own if key.startswith("exp_avg")})
-        self.average.updates = state["average_updates"]
+            for key in [key for key in own if key.startswith("exp_avg")]:
+                own[key] = torch.empty_like(parameter).copy_(own[key].reshape_as(parameter))
+        self.ema.updates = state["average_updates"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
 

@@ -1,8 +1,7 @@
 """Scoring detections: protocols as data, and one evaluator for all of them."""
 
-from ..structures.detections import Detections
 from .evaluator import TinyObjectEvaluator
 from .protocols import PROTOCOLS, Protocol
 from .scoring import Scores, score
 
-__all__ = ["PROTOCOLS", "Detections", "Protocol", "Scores", "TinyObjectEvaluator", "score"]
+__all__ = ["PROTOCOLS", "Protocol", "Scores", "TinyObjectEvaluator", "score"]

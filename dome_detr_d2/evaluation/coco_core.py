@@ -7,11 +7,13 @@ from itertools import pairwise
 import hotcoco
 import numpy as np
 
-from ..structures.detections import Detections, Truth
+from ..structures.detections import Detections
 from .protocols import ANY_AREA
+from .truth import Truth
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _IMAGES_AT_ONCE, _PAIRS_AT_ONCE = 500, 50_000_000
+_ANNOTATION_KEYS = ("id", "image_id", "category_id", "bbox", "area", "iscrowd")
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Matches:
 
 
 class CocoCore:
-    """hotcoco takes 400 bytes for a detection and 8 for each pair with an object, so it gets some images at a time."""
+    """Runs COCOeval on chunks of images: hotcoco needs 400 bytes a detection, and 8 a pair with an object."""
 
     def __init__(self, truth: Truth, detections: Detections, num_images: int, num_classes: int) -> None:
         self._truth = truth
@@ -41,7 +43,7 @@ class CocoCore:
         self._categories = [{"id": k, "name": str(k)} for k in range(num_classes)]
 
     def curves(self, scales: Sequence[tuple[float, float]], caps: Sequence[int]) -> Curves:
-        stream = hotcoco.StreamingEval(self._categories, params=_settings(IOU_THRESHOLDS.tolist(), scales, caps))
+        stream = hotcoco.StreamingEval(self._categories, params=_params(IOU_THRESHOLDS.tolist(), scales, caps))
         for images, annotations, rows in self._chunks(caps[-1]):
             stream.update(images, annotations, self._as_array(rows))
         evaluation = stream.finalize()
@@ -58,7 +60,7 @@ class CocoCore:
             truth = hotcoco.COCO({"images": images, "annotations": annotations, "categories": self._categories})
             evaluation = hotcoco.COCOeval(truth, truth.load_res(self._as_array(rows)), "bbox")
             # Reading the matches at every threshold and scale would take five times as long.
-            evaluation.params = _settings([0.5], [ANY_AREA], [cap])
+            evaluation.params = _params([0.5], [ANY_AREA], [cap])
             evaluation.evaluate()
             cells = sorted(filter(None, evaluation.eval_imgs), key=lambda cell: cell["image_id"])
             ids = np.array([i for cell in cells for i in cell["dtIds"]], dtype=int)
@@ -75,22 +77,13 @@ class CocoCore:
         load = np.cumsum(1 / _IMAGES_AT_ONCE + objects * found / _PAIRS_AT_ONCE).astype(int)
         for start, stop in pairwise([*np.unique(load, return_index=True)[1].tolist(), self._num_images]):
             own, rows = (np.flatnonzero((start <= x.images) & (x.images < stop)) for x in (truth, self._detections))
-            columns = (
-                own + 1,
-                truth.images[own],
-                truth.classes[own],
-                truth.boxes[own],
-                truth.areas[own],
-                truth.crowd[own],
-            )
-            keys = ("id", "image_id", "category_id", "bbox", "area", "iscrowd")
-            annotations = [
-                dict(zip(keys, row, strict=True)) for row in zip(*(x.tolist() for x in columns), strict=True)
-            ]
+            columns = own + 1, *(x[own] for x in (truth.images, truth.classes, truth.boxes, truth.areas, truth.crowd))
+            values = zip(*(column.tolist() for column in columns), strict=True)
+            annotations = [dict(zip(_ANNOTATION_KEYS, row, strict=True)) for row in values]
             yield [{"id": i} for i in range(start, stop)], annotations, self._within_cap(rows, cap)
 
     def _within_cap(self, rows: np.ndarray, cap: int) -> np.ndarray:
-        """hotcoco would compute the IoUs of the others too, which for an orthomosaic take tens of gigabytes."""
+        """The best `cap` rows of each image and class. hotcoco computes IoUs for all rows, which can take gigabytes."""
         found = self._detections
         group = found.images[rows] * len(self._categories) + found.classes[rows]
         if len(rows) == 0 or np.unique(group, return_counts=True)[1].max() <= cap:
@@ -104,10 +97,10 @@ class CocoCore:
         return np.column_stack([found.images, found.boxes, found.scores, found.classes])
 
 
-def _settings(thresholds: list[float], scales: Sequence[tuple[float, float]], caps: Sequence[int]) -> hotcoco.Params:
-    settings = hotcoco.Params("bbox")
-    settings.iou_thrs = thresholds
-    settings.area_rng = [list(scale) for scale in scales]
-    settings.area_rng_lbl = [str(scale) for scale in scales]
-    settings.max_dets = list(caps)
-    return settings
+def _params(thresholds: list[float], scales: Sequence[tuple[float, float]], caps: Sequence[int]) -> hotcoco.Params:
+    params = hotcoco.Params("bbox")
+    params.iou_thrs = thresholds
+    params.area_rng = [list(scale) for scale in scales]
+    params.area_rng_lbl = [str(scale) for scale in scales]
+    params.max_dets = list(caps)
+    return params

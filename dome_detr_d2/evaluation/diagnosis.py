@@ -1,4 +1,4 @@
-"""Which detections are right and which objects are missed, at IoU 0.5: what the evaluation's pictures show."""
+"""True positives, false positives and missed objects at IoU 0.5, for the evaluation's pictures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ..data.datasets.records import Record
-from ..structures.detections import Detections, Truth, box_iou
+from ..structures.detections import Detections
 from .coco_core import CocoCore
 from .protocols import Protocol
-from .scoring import without_regions
+from .regions import without_regions
+from .truth import Truth, box_iou
 
-THRESHOLD = 0.3  # Prediction's default.
+THRESHOLD = 0.3  # The default score threshold of prediction.
 
 
 @dataclass
@@ -27,9 +28,7 @@ class Diagnosis:
 
 
 def diagnose(records: Sequence[Record], detections: Detections, num_classes: int, protocol: Protocol) -> Diagnosis:
-    truth = Truth.from_records(records)
-    if protocol.regions is not None:
-        truth, detections = without_regions(records, truth, detections, protocol)
+    truth, detections = without_regions(records, Truth.from_records(records), detections, protocol)
     matches = CocoCore(truth, detections, len(records), num_classes).matches(protocol.caps[-1])
     order = np.argsort(-detections.scores[matches.detections], kind="stable")
     detections, objects = detections[matches.detections[order]], matches.objects[order]
@@ -37,9 +36,9 @@ def diagnose(records: Sequence[Record], detections: Detections, num_classes: int
     curves = {}
     for k, count in enumerate(np.bincount(truth.classes[~truth.crowd], minlength=num_classes)):
         if count:
-            places = np.flatnonzero(objects[detections.classes == k] >= 0)
-            true = np.arange(1, len(places) + 1)
-            curves[k] = true / count, np.maximum.accumulate((true / (places + 1))[::-1])[::-1]
+            ranks = np.flatnonzero(objects[detections.classes == k] >= 0)
+            true = np.arange(1, len(ranks) + 1)
+            curves[k] = true / count, np.maximum.accumulate((true / (ranks + 1))[::-1])[::-1]
 
     confident = detections.scores >= THRESHOLD
     hits, false = detections[confident & (objects >= 0)], detections[confident & (objects < 0)]
@@ -48,7 +47,7 @@ def diagnose(records: Sequence[Record], detections: Detections, num_classes: int
 
 
 def _confusion(hits: Detections, false: Detections, missed: Truth, num_images: int, none: int) -> np.ndarray:
-    """A false detection on a missed object took it for another class."""
+    """A false positive that overlaps a missed object of another class counts as a confusion of the two classes."""
     confusion = np.diag(np.bincount(hits.classes, minlength=none + 1))
     for objects, found in zip(missed.by_image(num_images), false.by_image(num_images), strict=True):
         overlap = box_iou(objects.boxes[:, None], found.boxes)

@@ -18,7 +18,6 @@ from ..io.results import remove_visdrone_results, write_coco_results, write_visd
 from ..structures.classes import VISDRONE_CLASSES, Classes
 from ..structures.detections import Detections
 from .protocols import get_protocol, protocol_for
-from .queries import query_statistics
 from .scoring import Scores, in_scoring_order, score
 
 logger = logging.getLogger(__name__)
@@ -35,17 +34,19 @@ class TinyObjectEvaluator(DatasetEvaluator):
     """Scores every image of a registered dataset once, however the images were shared between ranks.
 
     Args:
-        protocol: a key of PROTOCOLS, or "auto" for `protocol_for` the dataset.
+        protocol: a key of PROTOCOLS, or "auto": a benchmark's own, and else `protocol_for` the dataset.
         output_dir: where to write the detections and the scores, if anywhere.
 
     Attributes:
-        outcome: on the main rank, that of the last `evaluate`.
+        outcome: the results of the last `evaluate`, on the main rank.
     """
 
     def __init__(self, *, dataset_name: str, protocol: str = "aitod", output_dir: str | None = None) -> None:
         self.dataset_name = dataset_name
         self.output_dir = output_dir
         self.records = in_scoring_order(get_records(dataset_name))
+        if protocol == "auto":
+            protocol = MetadataCatalog.get(dataset_name).get("protocol", protocol)
         self.protocol = protocol_for(self.records) if protocol == "auto" else get_protocol(protocol)
         self.classes = Classes.from_metadata(MetadataCatalog.get(dataset_name))
         self._index_of = {record["image_id"]: i for i, record in enumerate(self.records)}
@@ -65,10 +66,10 @@ class TinyObjectEvaluator(DatasetEvaluator):
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         """On the main rank, the defined metrics under "bbox", in percent as is usual in Detectron2."""
-        shares = comm.gather((self._detections, self._counts))
+        by_rank = comm.gather((self._detections, self._counts))
         if not comm.is_main_process():
             return {}
-        found = {image: own for detections, _ in shares for image, own in detections.items()}
+        found = {image: own for detections, _ in by_rank for image, own in detections.items()}
         by_image = [found.get(image) or Detections.join([]) for image in range(len(self.records))]
         if self.output_dir is not None:
             self._write_detections(by_image, Path(self.output_dir))
@@ -76,24 +77,21 @@ class TinyObjectEvaluator(DatasetEvaluator):
         detections = Detections.join(by_image)
         scores = score(self.records, detections, self.classes.names, self.protocol)
         logger.info(f"{self.dataset_name}, {len(self.records)} images. {scores}\n")
-        counts = sorted(pair for _, counts in shares for pair in counts.items())
+        counts = sorted(pair for _, counts in by_rank for pair in counts.items())
         rows = [(*own, len(self.records[image].get("annotations", []))) for image, own in counts]
         self.outcome = Outcome(detections, scores, np.array(rows))
-        spent = self._query_statistics(self.outcome.counts) if rows else {}
+        usage = query_statistics(*self.outcome.counts.T) if rows else {}
+        if usage:
+            logger.info(
+                "An image has {queries_mean:.1f} ± {queries_std:.1f} queries and {windows_mean:.1f} ± "
+                "{windows_std:.1f} active windows. Query Ample Rate: {QAR:.1%}".format(**usage)
+            )
         if self.output_dir is not None:
-            write_json(asdict(scores) | {"queries": spent}, Path(self.output_dir) / "scores.json")
+            write_json(asdict(scores) | {"queries": usage}, Path(self.output_dir) / "scores.json")
 
         fractions = scores.metrics | {f"AP-{name}": row["AP"] for name, row in scores.per_class.items()}
         percent = {name: 100 * value for name, value in fractions.items() if not math.isnan(value)}
-        return {"bbox": percent | {name: 100 * value if name == "QAR" else value for name, value in spent.items()}}
-
-    def _query_statistics(self, counts: np.ndarray) -> dict[str, float]:
-        spent = query_statistics(*counts.T)
-        logger.info(
-            "An image has {queries_mean:.1f} ± {queries_std:.1f} queries and {windows_mean:.1f} ± {windows_std:.1f} "
-            "active windows. Query Ample Rate: {QAR:.1%}".format(**spent)
-        )
-        return spent
+        return {"bbox": percent | {name: 100 * value if name == "QAR" else value for name, value in usage.items()}}
 
     def _write_detections(self, by_image: list[Detections], folder: Path) -> None:
         write_coco_results(
@@ -101,10 +99,21 @@ class TinyObjectEvaluator(DatasetEvaluator):
             [{"category_id": category} for category in self.classes.ids],
             folder / "coco_instances_results.json",
         )
-        # Those of an earlier evaluation would pass for this one's.
+        # Remove an earlier evaluation's files, which could be mistaken for this one's.
         remove_pictures((folder / "pictures").glob("*"))
         remove_visdrone_results(folder / "visdrone")
-        # A block has no file name of its own, and its boxes would pass for the whole image's.
+        # VisDrone's files are named by image, so they cannot hold a record that is only a window of an image.
         if self.classes.names == VISDRONE_CLASSES.names and not any("window" in record for record in self.records):
             stems = (Path(record["file_name"]).stem for record in self.records)
             write_visdrone_results(zip(stems, by_image, strict=True), folder / "visdrone")
+
+
+def query_statistics(queries: np.ndarray, windows: np.ndarray, objects: np.ndarray) -> dict[str, float]:
+    """Table 7, from counts for each image. QAR (equation 16) is the share with more queries than objects."""
+    return {
+        "queries_mean": float(queries.mean()),
+        "queries_std": float(queries.std()),
+        "windows_mean": float(windows.mean()),
+        "windows_std": float(windows.std()),
+        "QAR": float((queries > objects).mean()),
+    }

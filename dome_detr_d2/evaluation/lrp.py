@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..structures.detections import Detections, Truth, box_iou
+from ..structures.detections import Detections
 from .coco_core import Matches
+from .truth import Truth, box_iou
 
 LRP_METRICS = ("oLRP", "oLRP_loc", "oLRP_fp", "oLRP_fn")
 

@@ -9,7 +9,7 @@ from ..data.datasets.records import Record
 from ..errors import UserError
 
 ANY_AREA = (0.0, 1e10)
-_MOST_PAIRS = 200_000_000  # Of one image's detections and objects of a class. Matching holds all their IoUs.
+_MOST_PAIRS = 200_000_000  # Detections times objects, for one image and class: matching holds all their IoUs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,7 @@ class Protocol:
     """
     Attributes:
         scales: the suffix of each scale's metrics, and its range of areas in square pixels, both ends included.
-        caps: numbers of detections at which recall is reported. The last one holds for everything else.
+        caps: COCO's maxDets: the numbers of detections at which recall is reported. All other metrics use the last.
         lrp: whether oLRP is reported.
         regions: what ignored regions hide. With "each", detections that one region half covers; with "union",
             detections and objects that the regions together half cover.
@@ -53,7 +53,7 @@ def get_protocol(name: str) -> Protocol:
 
 
 def protocol_for(records: Sequence[Record]) -> Protocol:
-    """That of own data: AI-TOD's, which keeps more detections if an image has more objects than it would keep."""
+    """The protocol for a user's own data: AI-TOD's, with a higher cap if an image has more objects than its cap."""
     protocol, objects = PROTOCOLS["aitod"], most_objects(records)
     if objects <= protocol.caps[-1] or (cap := min(2 * objects, _MOST_PAIRS // objects)) <= protocol.caps[-1]:
         return protocol
@@ -61,6 +61,6 @@ def protocol_for(records: Sequence[Record]) -> Protocol:
 
 
 def most_objects(records: Sequence[Record]) -> int:
-    """Of one class in one image."""
+    """The largest number of objects of one class in one image."""
     counts = (Counter(item["category_id"] for item in record.get("annotations", [])) for record in records)
     return max((count for own in counts for count in own.values()), default=0)

@@ -1,4 +1,4 @@
-"""Reads the truth and any detector's saved results, as COCO files or as VisDrone's folders of text files."""
+"""Reads the ground truth and any detector's saved results, as COCO files or as VisDrone's folders of text files."""
 
 import logging
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.datasets.catalog import report
 from ..data.datasets.discovery.endings import Endings, Parts, parts_of
 from ..data.datasets.formats import visdrone
 from ..data.datasets.formats.coco import category_id, id_key, parse_coco, read_box
@@ -14,11 +15,23 @@ from ..data.datasets.records import Record, Split, are_shares
 from ..errors import UserError
 from ..io.files import read_json, shared_ending
 from ..io.images import IMAGE_SUFFIXES, read_size
-from ..structures.classes import VISDRONE_CLASSES, CategoryId, Classes
+from ..structures.classes import VISDRONE_CLASSES, Classes
 from ..structures.detections import Detections
-from .scoring import in_scoring_order
+from .protocols import get_protocol
+from .scoring import Scores, in_scoring_order, score
 
 logger = logging.getLogger(__name__)
+
+
+def score_saved(truth_path: Path, detections_path: Path, protocol_name: str, image_sizes: Path | None) -> Scores:
+    protocol, truth = get_protocol(protocol_name), read_truth(truth_path, image_sizes)
+    if truth_path.is_file():
+        report(str(truth_path), truth)
+    detections = read_detections(detections_path, truth)
+    logger.info(f"{len(truth.records)} images, {len(np.unique(detections.images))} of them with detections.")
+    names, ids = truth.classes.names, truth.classes.ids  # Exports can give two categories one name.
+    labels = [name if names.count(name) == 1 else f"{name} ({i})" for name, i in zip(names, ids, strict=True)]
+    return score(truth.records, detections, labels, protocol)
 
 
 def read_truth(path: Path, image_sizes: Path | None = None) -> Split:
@@ -104,19 +117,13 @@ def _read_coco_results(path: Path, truth: Split) -> Detections:
     return Detections(rows[:, 0].astype(int), rows[:, 1].astype(int), rows[:, 2:6], rows[:, 6])
 
 
-def _class_by_id(classes: Classes) -> dict[CategoryId, int]:
-    unscored: dict[CategoryId, int] = (
-        {visdrone.IGNORED_REGION: -1, visdrone.OTHERS: -1} if classes == VISDRONE_CLASSES else {}
-    )
-    return unscored | {category: i for i, category in enumerate(classes.ids)}
-
-
 class _ClassFinder:
-    """By name where a detection has one, since two datasets may number the same classes differently."""
+    """Finds a detection's class, by name if it has one: two datasets may number the same classes differently."""
 
     def __init__(self, classes: Classes) -> None:
         self.classes = classes
-        self.by_id = _class_by_id(classes)
+        unscored = (visdrone.IGNORED_REGION, visdrone.OTHERS) if classes == VISDRONE_CLASSES else ()
+        self.by_id = dict.fromkeys(unscored, -1) | {category: i for i, category in enumerate(classes.ids)}
         self.by_name: dict[str, int] = {}
 
     def of(self, entry: dict[str, Any], source: Path) -> int:

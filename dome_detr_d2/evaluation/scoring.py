@@ -1,4 +1,4 @@
-"""Detections and truth in, a protocol's metrics out."""
+"""Computes a protocol's AP, AR and oLRP from detections and the ground truth."""
 
 import logging
 from collections.abc import Sequence
@@ -8,13 +8,13 @@ import numpy as np
 from tabulate import tabulate
 
 from ..data.datasets.records import Record
-from ..errors import UserError
-from ..structures.detections import Detections, Truth
+from ..structures.detections import Detections
 from .coco_core import CocoCore, Curves
 from .lrp import LRP_METRICS, optimal_lrp
 from .protocols import ANY_AREA, Protocol, most_objects
-from .regions import outside_each, outside_union
+from .regions import without_regions
 from .toolkit import toolkit_curves
+from .truth import Truth
 
 logger = logging.getLogger(__name__)
 
@@ -53,13 +53,11 @@ def score(records: Sequence[Record], detections: Detections, class_names: Sequen
             f"An image has {objects} objects of one class, but the protocol {protocol.name} scores only its best "
             f"{protocol.caps[-1]} detections. The other objects count as missed."
         )
-    if protocol.regions is not None:
-        truth, detections = without_regions(records, truth, detections, protocol)
+    truth, detections = without_regions(records, truth, detections, protocol)
 
     if protocol.matching == "toolkit":
-        return _summarise(
-            toolkit_curves(truth, detections, len(records), num_classes, protocol.caps), class_names, protocol
-        )
+        curves = toolkit_curves(truth, detections, len(records), num_classes, protocol.caps)
+        return _summarise(curves, class_names, protocol)
 
     if (detections.classes < 0).any():
         detections = detections[detections.classes >= 0]
@@ -71,31 +69,6 @@ def score(records: Sequence[Record], detections: Detections, class_names: Sequen
         for name, row in zip(class_names, lrp, strict=True):
             scores.per_class[name] |= row
     return scores
-
-
-def without_regions(
-    records: Sequence[Record], truth: Truth, detections: Detections, protocol: Protocol
-) -> tuple[Truth, Detections]:
-    keep_truth, kept = [], []
-    for record, objects, found in zip(
-        records, truth.by_image(len(records)), detections.by_image(len(records)), strict=True
-    ):
-        regions = np.concatenate([np.reshape(record.get("ignored_regions", []), (-1, 4)), objects.boxes[objects.crowd]])
-        if protocol.regions == "each":
-            keep_truth.append(np.ones(len(objects), bool))
-            kept.append(found[outside_each(found.boxes, regions)])
-        elif "height" not in record:
-            raise UserError(
-                f"The {protocol.name} protocol needs the size of the image {record['file_name']}. Put the images "
-                "beside the annotations, or give --image-sizes."
-            )
-        else:
-            stays = outside_union(
-                np.concatenate([objects.boxes, found.boxes]), regions, (record["height"], record["width"])
-            )
-            keep_truth.append(stays[: len(objects)])
-            kept.append(found[stays[len(objects) :]])
-    return truth[np.concatenate(keep_truth)], Detections.join(kept)
 
 
 def _summarise(curves: Curves, class_names: Sequence[str], protocol: Protocol) -> Scores:

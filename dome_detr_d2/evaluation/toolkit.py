@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..structures.detections import Detections, Truth, box_intersection, box_iou
+from ..structures.detections import Detections
 from .coco_core import IOU_THRESHOLDS, Curves
+from .truth import Truth, box_intersection, box_iou
 
 _FALSE, _TRUE, _IGNORED = 0, 1, 2
 
@@ -13,7 +14,7 @@ _FALSE, _TRUE, _IGNORED = 0, 1, 2
 def toolkit_curves(
     truth: Truth, detections: Detections, num_images: int, num_classes: int, caps: Sequence[int]
 ) -> Curves:
-    """Each image's detections must be in their file's order: a cap cuts there, across classes, before any sorting."""
+    """Detections must be in their file's order: a cap keeps an image's first rows, whatever their class or score."""
     objects = np.bincount(truth.classes, minlength=num_classes)  # The toolkit counts ignored ones too.
     precision = np.full((len(IOU_THRESHOLDS), num_classes, 1), np.nan)
     recall = np.full((len(IOU_THRESHOLDS), num_classes, 1, len(caps)), np.nan)
@@ -28,7 +29,7 @@ def toolkit_curves(
                 outcomes[order[pooled.classes[order] == k]], objects[k]
             )
 
-    # Its class mean lists a class once for each image that holds it.
+    # The toolkit's mean over classes weights each by the number of images that contain it.
     images_with_class = np.bincount(
         np.unique(truth.images * num_classes + truth.classes) % num_classes, minlength=num_classes
     )
@@ -45,12 +46,12 @@ def _match(truth: Truth, found: Detections) -> np.ndarray:
 
     # Reversed, so that the later of two equal objects wins.
     overlaps = (box_iou(found.boxes[:, None], truth.boxes) * (same_class & ~truth.ignored))[:, ::-1]
-    free = np.ones((len(IOU_THRESHOLDS), len(truth)), bool)
+    unmatched = np.ones((len(IOU_THRESHOLDS), len(truth)), bool)
     order = np.argsort(-found.scores, kind="stable")
     for row in order[overlaps.max(1, initial=0)[order] >= IOU_THRESHOLDS[0]]:
-        offered = overlaps[row] * free
-        hit = offered.max(1) >= IOU_THRESHOLDS
-        free[hit, offered.argmax(1)[hit]] = False
+        ious = overlaps[row] * unmatched
+        hit = ious.max(1) >= IOU_THRESHOLDS
+        unmatched[hit, ious.argmax(1)[hit]] = False
         outcomes[row, hit] = _TRUE
     return outcomes
 
@@ -59,5 +60,5 @@ def _area_and_recall(outcomes: np.ndarray, objects: int) -> tuple[np.ndarray, np
     """For each threshold, the area under the whole interpolated curve as in Pascal VOC, and the last recall."""
     hit = outcomes == _TRUE
     true, false = hit.cumsum(0), (outcomes == _FALSE).cumsum(0)
-    best_from_here = np.maximum.accumulate((true / np.maximum(true + false, 1))[::-1])[::-1]
-    return (best_from_here * hit).sum(0) / objects, hit.sum(0) / objects
+    interpolated = np.maximum.accumulate((true / np.maximum(true + false, 1))[::-1])[::-1]
+    return (interpolated * hit).sum(0) / objects, hit.sum(0) / objects

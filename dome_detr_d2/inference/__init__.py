@@ -1,7 +1,5 @@
-"""Running a trained model on whole images."""
+"""Prediction: on images from Python, and as a job over many files."""
 
-from ..modeling.tiling.detector import Detector
-from ..modeling.tiling.network import TorchNetwork
 from .predictor import Predictor
 
-__all__ = ["Detector", "Predictor", "TorchNetwork"]
+__all__ = ["Predictor"]

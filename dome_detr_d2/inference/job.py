@@ -1,19 +1,19 @@
-"""`dome-detr predict`. Files are read, and their pictures drawn, in threads while the network runs."""
+"""Prediction over many files, which are read, and their pictures drawn, in threads while the network runs."""
 
+import logging
 import sys
-from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import count, groupby
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from detectron2.structures import Instances
 from tqdm import tqdm
 
-from ..deploy.exported import is_export
 from ..errors import UserError
 from ..io.geojson import write_geojson
 from ..io.georeference import NotGeoreferenced, may_be_georeferenced, require_georeference
@@ -21,45 +21,58 @@ from ..io.images import Pixels, open_image, whole
 from ..io.pictures import write_picture
 from ..io.results import write_coco_results
 from ..io.video import Video, video_writer
+from ..modeling.tiling.network import TorchNetwork
 from ..structures.detections import Detections
 from ..utils.devices import describe_device
 from ..utils.threads import map_ahead
 from ..visualization import draw_detections, draw_explanation, tallest_legend
-from . import Predictor
 from .inputs import Input, find_inputs
 from .outputs import OutputFolder
+from .predictor import Predictor
 
 Entry = tuple[dict[str, Any], Detections]  # An image's or a frame's fields in detections.json, and its detections.
 Tag = TypeVar("Tag")
 
-_OPTIONS = ("device", "tile", "bands", "levels", "precision", "compile", "runtime")
+logger = logging.getLogger(__name__)
+
 _AHEAD = 2
 
 
-def run(args: Namespace) -> int:
-    """The status is 1 if a file could not be read. The others are still done."""
-    unreachable: list[str] = []
+@dataclass
+class Prediction:
+    """
+    Attributes:
+        results: the path of detections.json.
+        errors: why a file or folder could not be read. The others are done all the same.
+    """
 
-    def fail(message: str) -> None:
-        unreachable.append(message)
-        _say("error", message)
+    results: Path
+    num_files: int
+    num_detections: int = 0
+    has_videos: bool = False
+    errors: list[str] = field(default_factory=list)
+    failed: set[str] = field(default_factory=set)
 
-    inputs = find_inputs(args.inputs, partial(_say, "warning"), fail)
-    if args.explain and is_export(args.checkpoint):
+    def __str__(self) -> str:
+        done, kind = self.num_files - len(self.failed), "files" if self.has_videos else "images"
+        return f"{self.num_detections} detections in {done} of {self.num_files} {kind}: {self.results}"
+
+    def fail(self, error: object) -> None:
+        self.errors.append(str(error))
+        logger.error(error)
+
+
+def predict_files(predictor: Predictor, paths: list[Path], output: Path, explain: bool) -> Prediction:
+    if explain and not isinstance(predictor.network, TorchNetwork):
         raise UserError("--explain needs a checkpoint: an export gives only detections.")
-    predictor = Predictor(args.checkpoint, score_threshold=args.threshold, **{key: vars(args)[key] for key in _OPTIONS})
-    print(f"Device: {describe_device(predictor.device)}", flush=True)
-    folder = OutputFolder(args.output, inputs)
-    with folder.claimed(), _progress_bar(len(inputs)) as bar:
-        work = _Work(predictor, folder, bar, args.explain)
-        write_coco_results(work.entries(inputs), work.class_fields, results := folder.results)
-    kind = "files" if inputs[-1].is_video else "images"
-    print(f"{work.detections} detections in {len(inputs) - len(work.failed)} of {len(inputs)} {kind}: {results}")
-    return int(bool(work.failed or unreachable))
-
-
-def _say(kind: str, message: object) -> None:
-    tqdm.write(f"{kind}: {message}", sys.stderr)
+    logger.info(f"Device: {describe_device(predictor.device)}")
+    outcome = Prediction(output / "detections.json", 0)
+    inputs = find_inputs(paths, logger.warning, outcome.fail)
+    outcome.num_files, outcome.has_videos = len(inputs), inputs[-1].is_video
+    with (folder := OutputFolder(output, inputs)).claimed(), _progress_bar(len(inputs)) as bar:
+        work = _Work(predictor, folder, bar, explain, outcome)
+        write_coco_results(work.entries(inputs), work.class_fields, folder.results)
+    return outcome
 
 
 def _progress_bar(files: int) -> tqdm:
@@ -69,22 +82,23 @@ def _progress_bar(files: int) -> tqdm:
 
 
 class _Work:
-    def __init__(self, predictor: Predictor, folder: OutputFolder, bar: tqdm, explain: bool) -> None:
+    def __init__(
+        self, predictor: Predictor, folder: OutputFolder, bar: tqdm, explain: bool, outcome: Prediction
+    ) -> None:
         self.predictor = predictor
         self.folder = folder
         self.bar = bar
         self.explain = explain
         classes = zip(predictor.category_ids, predictor.class_names, strict=True)
         self.class_fields = [{"category_id": i, "category_name": name} for i, name in classes]
-        self.detections = 0
-        self.failed: set[str] = set()
+        self.outcome = outcome
 
     def entries(self, inputs: list[Input]) -> Iterator[Entry]:
         images = [item for item in inputs if not item.is_video]
         frame_ids, done = count(len(images) + 1), 0
         for part in [self._images(images), *(self._video(item, frame_ids) for item in inputs[len(images) :])]:
             for entry in part:
-                self.detections += len(entry[1])
+                self.outcome.num_detections += len(entry[1])
                 done += 1
                 yield entry
         if not done:
@@ -141,7 +155,7 @@ class _Work:
         try:
             georeference = require_georeference(item.path)
         except NotGeoreferenced as reason:
-            _say("warning", f"No map for {item.name}: {reason}")
+            logger.warning(f"No map for {item.name}: {reason}")
             return
         write_geojson(detections, self.class_fields, georeference.to_wgs84, self.folder[item].geojson)
         self.folder.written.add(self.folder[item].geojson)
@@ -165,7 +179,7 @@ class _Work:
             if add_frame is not None:
                 self.folder.written.add(drawing)
             if doubt := video.check_frames():
-                _say("warning", doubt)
+                logger.warning(doubt)
 
     @contextmanager
     def _alone(self, item: Input) -> Iterator[None]:
@@ -173,5 +187,5 @@ class _Work:
         try:
             yield
         except UserError as error:
-            self.failed.add(item.name)
-            _say("error", error)
+            self.outcome.failed.add(item.name)
+            self.outcome.fail(error)

@@ -1,5 +1,6 @@
 """The folder that `dome-detr predict` writes into. It shows one run, and nothing of a user's in it is touched."""
 
+import logging
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from ..io.geojson import is_our_geojson
 from ..io.pictures import check_replaceable, is_our_picture
 from ..io.results import read_predicted_names
 from .inputs import OUR_VIDEO, Input, is_video
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class OutputFolder:
             write_json(sorted(earlier | self._outputs.keys()), self._record)  # In case this run is cut short.
             yield
             if removed := self._remove_stale([*self._place(earlier).values(), *self._outputs.values()]):
-                print(f"Removed {removed} pictures, videos and maps of an earlier run from {self.path}.")
+                logger.info(f"Removed {removed} pictures, videos and maps of an earlier run from {self.path}.")
             write_json(sorted(self._outputs), self._record)
 
     def _place(self, names: Collection[str]) -> dict[str, Outputs]:

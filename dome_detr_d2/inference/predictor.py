@@ -11,14 +11,16 @@ import torch
 from detectron2.structures import Instances
 from PIL import Image
 
-from ..checkpoint import Checkpoint, read_checkpoint
+from ..config.building import load_model
+from ..config.loading import ConfigLike
 from ..deploy.exported import ExportedNetwork, is_export
 from ..deploy.folding import fold
 from ..errors import UserError
 from ..io.files import PathLike
 from ..io.images import Pixels, open_image, to_rgb, whole
+from ..modeling import DomeDETR
 from ..modeling.structures import Explanation
-from ..modeling.tiling.detector import Detector
+from ..modeling.tiling.detector import TiledDetector
 from ..modeling.tiling.explanation import explain
 from ..modeling.tiling.network import Network, TorchNetwork
 from ..utils.allocator import keep_freed_memory
@@ -35,10 +37,11 @@ class Predictor:
         score_threshold: detections that score less are left out.
         device: CUDA if there is one, unless given.
         tile: the side of the tiles in pixels, instead of the checkpoint's. 0 takes every image whole.
-        bands, levels: how multi-band and deep images become RGB, instead of the checkpoint's: see `Rendering`.
+        bands, levels: how multi-band and deep images become RGB, instead of the checkpoint's: see `BandSelection`.
         precision: of the network's features: float32, tf32 (the same on a CPU), bfloat16 or float16.
         compile: runs the network through `torch.compile`. The first images then take minutes.
         runtime: for an export, "openvino" or "onnxruntime". By default OpenVINO, if it is installed.
+        config: needed for weights that Detectron2's checkpointer saved, and for parts that are not registered.
 
     Attributes:
         class_names: what `pred_classes` index.
@@ -57,10 +60,11 @@ class Predictor:
         precision: str = "tf32",
         compile: bool = False,
         runtime: str | None = None,
+        config: ConfigLike | None = None,
     ) -> None:
         if not 0 <= score_threshold <= 1:
             raise UserError(f"The score threshold must be between 0 and 1; got {score_threshold}.")
-        loaded: Checkpoint | ExportedNetwork
+        loaded: DomeDETR | ExportedNetwork
         self.network: Network
         if is_export(checkpoint):
             if str(device) not in ("None", "auto", "cpu") or precision not in ("float32", "tf32") or compile:
@@ -73,11 +77,15 @@ class Predictor:
         elif runtime is not None:
             raise UserError(f"A runtime is for an export, and {checkpoint} does not end in .onnx.")
         else:
-            loaded, self.device = read_checkpoint(checkpoint), choose_device(device)
-            self.network = _in_pytorch(loaded, self.device, precision, compile)
+            loaded, self.device = load_model(checkpoint, config), choose_device(device)
+            if self.device.type == "cpu":
+                keep_freed_memory()
+            self.network = TorchNetwork(fold(loaded).to(self.device), precision, checkpoint)
+            if compile:
+                loaded.compile()
         changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}
         preprocessing = replace(loaded.preprocessing, **{key: x for key, x in changes.items() if x is not None})
-        self.detector = Detector(self.network, preprocessing)
+        self.detector = TiledDetector(self.network, preprocessing)
         self.score_threshold = score_threshold
         self.class_names = list(loaded.classes.names)
         self.category_ids = list(loaded.classes.ids)
@@ -130,12 +138,3 @@ class Predictor:
                 f"An image array must be BGR (height, width, 3) in uint8, not {image.shape} in {image.dtype}."
             )
         return self.detector.preprocessing.take_bands(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), "The image")
-
-
-def _in_pytorch(checkpoint: Checkpoint, device: torch.device, precision: str, compile: bool) -> TorchNetwork:
-    if device.type == "cpu":
-        keep_freed_memory()
-    network = TorchNetwork(fold(checkpoint.build_model()).to(device), precision, checkpoint.source)
-    if compile:
-        network.model.compile()
-    return network

@@ -1,5 +1,6 @@
 """Decodes a whole image with Pillow, or with OpenCV where Pillow would lose depth."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import cv2
@@ -7,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ..errors import UnreadableImage
-from .bands import Rendering, hide, measure_levels, to_8_bits
+from .bands import BandSelection, hide, measure_levels, to_8_bits
 from .files import PathLike
 from .headers import GEO_EXTRA, local_image, orientation_of, without_pillows_limit
 from .orientation import upright
@@ -22,23 +23,23 @@ class Decoded:
     def sample(self) -> np.ndarray:
         return scene_values(patchwork(self.values), None if self.missing is None else patchwork(self.missing))
 
-    def render(self, rendering: Rendering) -> np.ndarray:
+    def render(self, selection: BandSelection) -> np.ndarray:
         if self.values.dtype == np.uint8:
             return hide(self.values, self.missing)
-        return hide(to_8_bits(self.values, rendering.levels or measure_levels([self.sample()])), self.missing)
+        return hide(to_8_bits(self.values, selection.levels or measure_levels([self.sample()])), self.missing)
 
 
-def decode(image: Image.Image, rendering: Rendering, path: PathLike | None) -> Decoded:
+def decode(image: Image.Image, selection: BandSelection, path: PathLike | None) -> Decoded:
     """`path` is the file that `image` was opened from, if any."""
     values = _with_opencv(image, path) if path and is_deep_colour(image) else _with_pillow(image)
     missing = np.isnan(values).all(2) if values.dtype.kind == "f" else None
-    if values.shape[2] == 4 and 4 not in (rendering.bands or ()) and is_mask(patchwork(values)[..., [0, 3]]):
+    if values.shape[2] == 4 and 4 not in (selection.bands or ()) and is_mask(patchwork(values)[..., [0, 3]]):
         missing = values[..., 3] == 0
-    return Decoded(rendering.take_bands(values, path or "The image"), missing)
+    return Decoded(selection.take_bands(values, path or "The image"), missing)
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Pillow opens 16-bit colour as 8-bit, so only the way in which it means to decode a file tells."""
+    """Whether it has more than 8 bits a band. Pillow's mode hides that for colour images, so this asks each format."""
     if image.mode.startswith(("I", "F")):
         return True
     if not (tiles := getattr(image, "tile", None)):
@@ -60,7 +61,7 @@ def is_deep_colour(image: Image.Image) -> bool:
 
 
 def _jpeg_2000_bits(image: Image.Image) -> int:
-    """Of the first band. They stand at a fixed place after the start of the codestream."""
+    """The first band's bit depth, from the SIZ marker at the start of the codestream."""
     file = image.fp  # type: ignore[attr-defined]
     file.seek(0)
     _, _, sizes = file.read(2**20).partition(b"\xff\x4f\xff\x51")
@@ -68,7 +69,8 @@ def _jpeg_2000_bits(image: Image.Image) -> int:
 
 
 def _with_pillow(image: Image.Image) -> np.ndarray:
-    with without_pillows_limit(image.format == "TIFF"):  # It checks a TIFF again as it decodes, and turns it.
+    # Pillow checks a TIFF's size again as it decodes it, and also applies its orientation.
+    with without_pillows_limit() if image.format == "TIFF" else nullcontext():
         image.load()
     orientation = orientation_of(image)
     mode = "RGBA" if image.has_transparency_data else "RGB"
@@ -84,6 +86,6 @@ def _with_opencv(image: Image.Image, path: PathLike) -> np.ndarray:
     values = np.atleast_3d(pages[0])
     if values.shape[2] >= 3:
         values = values[..., [2, 1, 0, 3][: values.shape[2]]]
-    # OpenCV has turned a TIFF by its tag, but knows nothing of XMP.
+    # OpenCV has already applied a TIFF's orientation tag, but it does not read XMP.
     turned = ExifTags.Base.Orientation in getattr(image, "tag_v2", ())
     return values if turned else upright(values, orientation_of(image))

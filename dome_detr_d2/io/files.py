@@ -39,7 +39,7 @@ def local_file(path: PathLike, what: str) -> str:
 
 
 def list_files(root: Path, report: Callable[[str], object] = logger.warning) -> list[PurePath]:
-    """Relative to `root`, through links, without hidden ones. `report` is told of what cannot be followed."""
+    """The files under `root` but hidden ones, as relative paths. It follows links, and reports what it cannot read."""
 
     def walk(relative: PurePath, above: tuple[Path, ...]) -> Iterator[PurePath]:
         real = (folder := root / relative).resolve()
@@ -73,7 +73,7 @@ def check_format_version(version: object, newest: int, source: object) -> None:
 
 
 def comparable(name: str) -> str:
-    """Names that one file system or another takes as the same come out equal."""
+    """The name with its letter case and Unicode form normalised, as some file systems compare names."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -83,7 +83,7 @@ def shared_ending(a: PurePath, b: PurePath) -> int:
 
 
 def try_lock(descriptor: int) -> bool:
-    """False if another holds the lock. It lasts until the file is closed, or the process dies."""
+    """False if someone else holds the lock. It lasts until the file is closed, or the process dies."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:  # Other errors come from cluster file systems that have no locks.
@@ -92,13 +92,13 @@ def try_lock(descriptor: int) -> bool:
 
 
 def partial_path(path: Path, writer: int = 0) -> Path:
-    """Hidden, short enough for any file system, and with the suffix that some libraries go by."""
+    """The temporary name for writing `path`: hidden, short, and with its suffix, which some libraries need."""
     return path.with_name(f".{zlib.crc32(os.fsencode(path.name), writer):08x}.partial{path.suffix[:8]}")
 
 
 @contextmanager
 def _own_partial(path: Path) -> Iterator[Path]:
-    """The first that no other writer holds. Random names would pile up, one for each run that was killed."""
+    """Locks the first `partial_path` that is free. With random names, each killed run would leave a file behind."""
     for writer in count():
         with (partial := partial_path(path, writer)).open("ab") as file:
             try:  # Its last writer may have renamed it since we opened it.
@@ -125,7 +125,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """The same for a library that opens the file itself."""
+    """Like `atomic_write`, but gives a temporary path, for a library that opens the file itself."""
     if path.is_dir():
         raise UserError(f"Cannot write {path}: it is a folder.")
     try:

@@ -28,7 +28,7 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rast
 
 @contextmanager
 def gdal_session(path: Path, siblings: bool = False) -> Iterator[None]:
-    """Every call into GDAL runs in this, since it looks for a file's siblings only once it needs them."""
+    """Wrap every GDAL call in this, not only the opening: GDAL looks for sidecar files lazily."""
     try:
         with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="NO" if siblings else "EMPTY_DIR"):
             yield
@@ -51,7 +51,7 @@ def open_dataset(path: Path) -> Any:
 
 @contextmanager
 def open_auxiliary(path: Path, bands: int = 1) -> Iterator[Any]:
-    """A dataset of one pixel, in memory, that has what the .aux.xml file `path` declares."""
+    """A dataset of one pixel, in memory, with the metadata of the .aux.xml file `path`."""
     try:
         ElementTree.fromstring(contents := read_text(path).strip())  # GDAL passes over a damaged one in silence.
     except ElementTree.ParseError as error:

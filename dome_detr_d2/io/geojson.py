@@ -14,18 +14,13 @@ from .files import atomic_write
 _START = b'{"type": "FeatureCollection", "generator": "dome-detr", "features": ['
 _RING = np.array([[0, 0], [0, 1], [1, 1], [1, 0], [0, 0]])
 _AT_ONCE = 50_000
-_POINT = "[%.9f, %.9f]"  # A tenth of a millimetre.
-_POLYGON = f'{{"type": "Polygon", "coordinates": [[{", ".join([_POINT] * len(_RING))}]]}}'
-_FEATURE = (
-    '\n{"type": "Feature", "geometry": %s, "properties": {%s, "score": %.6f, "pixel_bbox": [%.3f, %.3f, %.3f, %.3f]}}'
-)
+_DECIMALS = 9  # Of a degree: a tenth of a millimetre.
 
 
 def write_geojson(
     found: Detections, class_fields: Sequence[dict[str, Any]], to_wgs84: Callable[[np.ndarray], np.ndarray], path: Path
 ) -> None:
     """One polygon for each box, with its class's fields, `score` and `pixel_bbox`."""
-    by_class = [json.dumps(fields)[1:-1] for fields in class_fields]
     with atomic_write(path) as file:
         file.write(_START)
         for start in range(0, len(found), _AT_ONCE):
@@ -33,8 +28,15 @@ def write_geojson(
             corners = some.boxes[:, None, :2] + _RING * some.boxes[:, None, 2:]
             geometries = _geometries(to_wgs84(corners.reshape(-1, 2)).reshape(corners.shape))
             rows = zip(geometries, some.classes.tolist(), some.scores.tolist(), some.boxes.tolist(), strict=True)
-            features = (_FEATURE % (geometry, by_class[k], score, *box) for geometry, k, score, box in rows)
-            file.write(("," * (start > 0) + ",".join(features)).encode())
+            features = [
+                {
+                    "type": "Feature",
+                    "geometry": shape,
+                    "properties": class_fields[k] | {"score": score, "pixel_bbox": box},
+                }
+                for shape, k, score, box in rows
+            ]
+            file.write(("," * (start > 0) + "\n" + json.dumps(features)[1:-1]).encode())
         file.write(b"\n]}\n")
 
 
@@ -43,17 +45,17 @@ def is_our_geojson(path: Path) -> bool:
         return file.read(len(_START)) == _START
 
 
-def _geometries(rings: np.ndarray) -> list[str]:
+def _geometries(rings: np.ndarray) -> list[dict[str, Any]]:
     """Anticlockwise, and cut in two where they cross the antimeridian."""
     longitudes = np.unwrap(rings[..., 0], period=360)
     rings[..., 0] = longitudes - 360 * np.floor((longitudes.min(1, keepdims=True) + 180) / 360)
     (ax, ay), (bx, by) = (rings[:, 1] - rings[:, 0]).T, (rings[:, 2] - rings[:, 0]).T
     rings = np.where((ax * by >= ay * bx)[:, None, None], rings, rings[:, ::-1])
-    geometries = [_POLYGON % tuple(points) for points in rings.reshape(len(rings), -1).tolist()]
+    geometries = [{"type": "Polygon", "coordinates": [ring]} for ring in rings.round(_DECIMALS).tolist()]
     for i in np.flatnonzero(rings[..., 0].max(1) > 180):
         west, east = _cut(rings[i], side=-1), _cut(rings[i], side=1) - (360, 0)
-        parts = [[part.round(9).tolist()] for part in (west, east)]
-        geometries[i] = json.dumps({"type": "MultiPolygon", "coordinates": parts})
+        parts = [[part.round(_DECIMALS).tolist()] for part in (west, east)]
+        geometries[i] = {"type": "MultiPolygon", "coordinates": parts}
     return geometries
 
 

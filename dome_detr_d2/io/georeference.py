@@ -53,7 +53,7 @@ class Georeference:
 
 
 def may_be_georeferenced(path: Path) -> bool:
-    """Whether a user would expect a map: from its format, or from a file beside it."""
+    """Whether its format or a sidecar file suggests that it is georeferenced."""
     return read_format(path) in GDAL_DRIVERS or bool(find_world_file(path) or find_sidecar(path, ".aux.xml", ".prj"))
 
 

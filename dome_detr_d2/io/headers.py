@@ -15,7 +15,7 @@ from .files import PathLike, local_file
 from .orientation import choose_orientation
 from .tiff import Page, main_page
 
-MOST_PIXELS = 300_000_000  # Of an image that is read whole.
+MOST_PIXELS = 300_000_000  # The limit for an image that is read whole.
 GEO_EXTRA = "needs rasterio (the extra geo)"
 GDAL_DRIVERS = {"TIFF": "GTiff", "JPEG2000": "JP2OpenJPEG"}  # GDAL opens no other formats for us.
 
@@ -73,12 +73,12 @@ def open_header(path: PathLike) -> Iterator[Image.Image]:
 
 def orientation_of(image: Image.Image) -> int:
     """The EXIF orientation that has yet to be applied."""
-    value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # A PNG's own method always decodes it.
+    value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's override would decode the pixels.
     return choose_orientation(value, None)
 
 
 def _settle_orientation(image: Image.Image, file: IO[bytes]) -> None:
-    """Puts it into the EXIF data, from wherever the file has it. Pillow reads only some spellings of XMP."""
+    """Copies the orientation into the EXIF data, from EXIF or XMP. Pillow reads only some spellings of XMP."""
     if image.format == "PNG" and _has_late_metadata(file):
         with without_pillows_limit():
             image.info |= Image.open(file).copy().info  # Decoding `image` itself would hide its depth.
@@ -107,11 +107,8 @@ def check_size(width: int, height: int, name: object) -> None:
 
 
 @contextmanager
-def without_pillows_limit(needed: bool = True) -> Iterator[None]:
-    """Its limit is below ours, and is a global, which other code in the process relies on."""
-    if not needed:
-        yield
-        return
+def without_pillows_limit() -> Iterator[None]:
+    """Lifts Pillow's decompression bomb limit, which is below ours. It is a global, so it is restored afterwards."""
     with _pillows_limit:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
@@ -122,7 +119,7 @@ def without_pillows_limit(needed: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
-    """Whatever goes wrong in reading it becomes an `UnreadableImage`."""
+    """Opens the file, and turns any error in reading it into an `UnreadableImage`."""
     try:
         with path.open("rb") as file:
             yield file

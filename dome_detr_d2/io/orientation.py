@@ -10,7 +10,7 @@ _MIRRORED_X, _MIRRORED_Y, _TRANSPOSED = (2, 3, 6, 7), (3, 4, 7, 8), (5, 6, 7, 8)
 
 
 def choose_orientation(in_exif: Any, xmp: Any) -> int:
-    """That of the EXIF tag, or else that of the XMP packet."""
+    """The orientation in the EXIF tag, or else in the XMP packet, or else 1."""
     if in_exif is None and isinstance(xmp, bytes) and (match := _IN_XMP.search(xmp)):
         return int(match[1])
     return int(in_exif) if in_exif in range(1, 9) else 1
@@ -28,7 +28,7 @@ def upright_size(height: int, width: int, orientation: int) -> tuple[int, int]:
 
 
 def to_stored(points: np.ndarray, size: tuple[int, int], orientation: int) -> np.ndarray:
-    """For points (N, 2) as (x, y) in the upright image of `size` (height, width)."""
+    """Maps points (N, 2) as (x, y) from the upright image of `size` (height, width) to the stored one."""
     points = _mirrored(points, size, orientation)
     return points[:, ::-1] if orientation in _TRANSPOSED else points
 

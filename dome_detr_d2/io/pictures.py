@@ -25,7 +25,7 @@ def write_picture(picture: np.ndarray, path: Path) -> None:
 
 
 def is_our_picture(path: Path) -> bool:
-    """Whether `write_picture` wrote it, so that it is neither a user's image to keep nor one to detect in."""
+    """Whether `write_picture` wrote it. Such a file may be replaced, and is not an input for prediction."""
     try:
         with open_header(path) as image:
             return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
@@ -39,6 +39,6 @@ def check_replaceable(path: Path) -> None:
 
 
 def remove_pictures(paths: Iterable[Path]) -> None:
-    """Those of the files that we drew."""
+    """Deletes those of the files that `write_picture` wrote."""
     for path in filter(is_our_picture, paths):
         path.unlink()

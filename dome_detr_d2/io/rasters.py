@@ -10,7 +10,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from ..errors import UserError
-from .bands import Rendering, hide, measure_levels, to_8_bits
+from .bands import BandSelection, hide, measure_levels, to_8_bits
 from .gdal import gdal_session, open_auxiliary, open_dataset
 from .sampling import is_mask, patch_spans, scene_values
 from .sidecars import find_sidecar
@@ -23,9 +23,9 @@ _Size = tuple[int, int]
 class Raster:
     """Stands in for an RGB array in uint8. `raster[y0:y1, x0:x1]` reads that part, with no-data black and masked."""
 
-    def __init__(self, path: Path, rendering: Rendering) -> None:
+    def __init__(self, path: Path, selection: BandSelection) -> None:
         self.path = path.absolute()
-        self._rendering = rendering
+        self._selection = selection
         with gdal_session(self.path):
             file = self._file
             self.shape = (file.height, file.width, 3)
@@ -33,7 +33,7 @@ class Raster:
             self._marks, self._nodata = list(file.colorinterp), file.nodata
         if file.dtypes[0].startswith("complex"):
             raise UserError(f"{path} holds complex numbers. Save their magnitude instead.")
-        rendering.choose_bands(file.count, path)  # Refuses bands that it lacks.
+        selection.choose_bands(file.count, path)  # Refuses bands that it lacks.
         if auxiliary := find_sidecar(self.path, ".aux.xml"):
             with open_auxiliary(auxiliary, file.count) as declared:
                 self._nodata = self._nodata if declared.nodata is None else declared.nodata
@@ -55,7 +55,7 @@ class Raster:
     def sample(self) -> np.ndarray:
         """Some of the scene's values (N, 3) in the chosen bands, from all over."""
         values, missing = self._values(_read_patchwork)
-        if self._nodata is not None:  # One band may end where the others go on.
+        if self._nodata is not None:  # Also leave out pixels at which only some bands have no data.
             missing |= (values == self._nodata).any(2)
         return scene_values(values, missing)
 
@@ -72,7 +72,7 @@ class Raster:
     def _alpha(self) -> int | None:
         """The band that is marked as alpha, if it is a mask and the model does not read it."""
         for band, mark in enumerate(self._marks, start=1):
-            if mark == ColorInterp.alpha and band not in (self._rendering.bands or ()):
+            if mark == ColorInterp.alpha and band not in (self._selection.bands or ()):
                 return band if is_mask(_read_patchwork(self._file, [1, band])) else None
         return None
 
@@ -82,11 +82,11 @@ class Raster:
             usual = [self._marks.index(colour) + 1 for colour in _COLOURS]
         else:
             usual = [band for band in self._file.indexes if band != self._alpha]
-        return self._rendering.choose_bands(self._file.count, self.path, usual)
+        return self._selection.choose_bands(self._file.count, self.path, usual)
 
     @cached_property
     def _levels(self) -> Sequence[float]:
-        return self._rendering.levels or measure_levels([self.sample()])
+        return self._selection.levels or measure_levels([self.sample()])
 
     def _values(self, read: Callable[..., np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The values (height, width, 3) that `read` picks, and where there is no data."""
@@ -120,7 +120,7 @@ def _read(file: Any, bands: list[int], window: Window | None, size: _Size, masks
 
 
 def _read_patchwork(file: Any, bands: list[int], masks: bool = False) -> np.ndarray:
-    """As `patchwork` gives it. Overviews would be quicker, but their averages dim tiny objects."""
+    """Reads the patches that `patchwork` samples. Overviews would be quicker, but their averages dim tiny objects."""
 
     def patch(rows: slice, columns: slice) -> np.ndarray:
         window = Window.from_slices(rows, columns)

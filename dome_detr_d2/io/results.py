@@ -26,7 +26,7 @@ def write_coco_results(
 ) -> None:
     """Each entry has its image's fields, its class's fields, `bbox` and `score`.
 
-    Written image by image: a benchmark's millions of entries would take gigabytes as dicts.
+    Formatted here, image by image: `json` takes several times as long for a benchmark's millions of entries.
     """
     by_class = [json.dumps(fields)[1:-1] for fields in class_fields]
     with atomic_write(path) as file:
@@ -68,7 +68,7 @@ def write_visdrone_results(images: Iterable[tuple[str, Detections]], folder: Pat
 
 
 def remove_visdrone_results(folder: Path) -> None:
-    """The files in it that `write_visdrone_results` wrote."""
+    """Deletes the files in `folder` that `write_visdrone_results` wrote."""
     for path in folder.glob("*.txt"):
         if path.is_file() and _SUBMISSION.fullmatch(path.read_bytes()):
             path.unlink()

@@ -1,9 +1,9 @@
-"""A sample of an image's pixels, and what it tells: which values show the scene, and whether a band is a mask."""
+"""Samples an image's pixels, to find its range of values and whether its alpha band is a mask."""
 
 import numpy as np
 from scipy import ndimage
 
-from .bands import FEW_VALUES, lies_apart, measure_levels
+from .bands import FEW_VALUES, is_outlier, measure_levels
 
 _PATCH, _PATCHES = 16, 64  # A sample has up to 64 x 64 patches of 16 x 16 px.
 _MOST_FILLS = 3
@@ -26,7 +26,8 @@ def is_mask(sample: np.ndarray) -> bool:
     """For a patchwork of the first band and of one that is marked as alpha: whether that one is really a mask.
 
     GDAL marks the fourth of four 8-bit bands as alpha unless told otherwise, and it is often near infrared. A mask is
-    opaque nearly wherever it is not clear. With a wide soft edge or another top value, all that it hides is blank.
+    opaque nearly wherever it is not clear. It may have a wide soft edge or a lower maximum, if the pixels
+    that it hides all have one value.
     """
     first, alpha = sample.reshape(-1, 2).T
     shown, hidden = alpha[alpha > 0], first[alpha == 0]
@@ -48,7 +49,7 @@ def scene_values(sample: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
 
 
 def _filled(sample: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Where a value lies that covers whole patches and is far from the scene's, with a rim around it."""
+    """The mask of undeclared no-data fills, and their rims: values that cover whole patches and are outliers."""
     rows, columns = (length // _PATCH for length in valid.shape)
     known = np.where(valid[..., None], sample, np.nan)[: rows * _PATCH, : columns * _PATCH]
     patches = known.reshape(rows, _PATCH, columns, _PATCH, 3)
@@ -62,12 +63,12 @@ def _filled(sample: np.ndarray, valid: np.ndarray) -> np.ndarray:
     if areas and len(np.unique(rest := sample[valid & ~np.any(list(areas.values()), 0)])) > FEW_VALUES:
         levels = measure_levels([rest])
         for value, area in areas.items():
-            filled |= area & lies_apart(value, *levels)
+            filled |= area & is_outlier(value, *levels)
     return filled
 
 
 def _spikes(sample: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Single pixels and lines that lie a whole range beyond the values that any block of 2 x 2 reaches."""
+    """The mask of hot and dead pixels: those outside the range of the 2 x 2 blocks by more than its width."""
     blocks = [np.s_[:-1, :-1], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[1:, 1:]]
     whole = np.all([valid[part] for part in blocks], 0)
     corners = np.stack([sample[part][whole] for part in blocks])

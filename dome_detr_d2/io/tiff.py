@@ -12,7 +12,7 @@ from ..errors import UnreadableImage, UserError
 from .orientation import choose_orientation
 
 _REDUCED, _MASK = 1, 4  # Bits of NewSubfileType.
-_THUMBNAIL_SHARE = 1 / 16  # Of the image's pixels, at most, in a thumbnail that is not marked as one.
+_THUMBNAIL_SHARE = 1 / 16  # An unmarked page with at most this share of the image's pixels is a thumbnail.
 _GEO_TAGS = {33550, 33922, 34264, 34735, 42113}
 
 

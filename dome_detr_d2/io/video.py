@@ -16,7 +16,7 @@ VIDEO_SUFFIXES = (
     *(".flv", ".3gp", ".mxf", ".ogv"),
 )
 _USUAL_RATE = 30.0  # For a file that states none.
-_ESTIMATE_ERROR = 0.1  # Of the stated length, where that comes from a duration.
+_ESTIMATE_ERROR = 0.1  # The relative error allowed in a frame count that is estimated from the duration.
 _LONGEST_DAMAGE = 10_000  # Frames in a row that cannot be decoded. OpenCV does not tell one from the file's end.
 
 

@@ -1,4 +1,4 @@
-"""The network and its losses.
+"""The model: the network, its losses, and the tiling that fits it to images of any size.
 
 Shapes in docstrings use these letters:
 
@@ -21,10 +21,12 @@ from .losses.drfl import DRFL
 from .losses.matcher import HungarianMatcher, OverlapMatcher
 from .meta_arch import DomeDETR
 from .neck.defe import DeFE
-from .neck.fusion import Fusion
+from .neck.hybrid_encoder import HybridEncoder
 from .neck.mwas import MWAS
 from .neck.neck import Neck
 from .neck.windows import WindowSelector
+from .structures import Pyramid
+from .tiling.preprocessing import Preprocessing
 
 __all__ = [
     "DRFL",
@@ -36,10 +38,12 @@ __all__ = [
     "Denoiser",
     "DenseSupervision",
     "DomeDETR",
-    "Fusion",
     "HungarianMatcher",
+    "HybridEncoder",
     "Neck",
     "OverlapMatcher",
+    "Preprocessing",
+    "Pyramid",
     "QuerySelector",
     "SlimHGNetV2",
     "TimmBackbone",

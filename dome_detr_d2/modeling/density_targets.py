@@ -1,4 +1,4 @@
-"""Target density maps: that of section 3.2, and an absolute one."""
+"""Ground-truth density maps for DeFE: the paper's (section 3.2), and an absolute one like CenterNet's heatmap."""
 
 from itertools import product
 
@@ -7,7 +7,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-from ..ops.boxes import to_centres
+from ..ops.boxes import box_xyxy_to_cxcywh
 
 _SIGMA_PER_SIDE = 1.2
 _BLOCK = 160
@@ -20,7 +20,7 @@ def density_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
     if len(corners) == 0:
         return density
     x0, y0, x1, y1 = corners.numpy().T
-    rows, columns = _Profiles(y0, y1, image_size[0]), _Profiles(x0, x1, image_size[1])
+    rows, columns = _Gaussians1D(y0, y1, image_size[0]), _Gaussians1D(x0, x1, image_size[1])
     # Gaussians are separable, so a block of the map is one matrix product, over the few objects that reach it.
     for (down, reach_down), (across, reach_across) in product(rows.blocks(), columns.blocks()):
         near = np.flatnonzero(reach_down & reach_across)
@@ -29,8 +29,8 @@ def density_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
 
 
 def peak_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
-    """Gaussians that all peak at 1, summed and cut off at 1. Those of unit mass fade away for larger objects."""
-    centres, sides = to_centres(corners).T[..., None].split(2)
+    """Gaussians that all peak at 1, summed and cut off at 1. Gaussians of unit mass are faint on large objects."""
+    centres, sides = box_xyxy_to_cxcywh(corners).T[..., None].split(2)
     sigmas = (_PEAK_SIGMA_PER_SIDE * sides).clamp(min=_LEAST_SIGMA)
     columns, rows = (
         torch.exp(-0.5 * ((torch.arange(length) + 0.5 - centre) / sigma).square().clamp(max=60))  # Denormals are slow.
@@ -39,7 +39,7 @@ def peak_target(corners: Tensor, image_size: tuple[int, int]) -> Tensor:
     return (rows.T @ columns).clamp(max=1)
 
 
-class _Profiles:
+class _Gaussians1D:
     """The Gaussians along one axis, cut off near 3 sigma and normalised before the image crops them."""
 
     def __init__(self, low: np.ndarray, high: np.ndarray, length: int) -> None:
@@ -62,3 +62,6 @@ class _Profiles:
     def within(self, span: slice, chosen: np.ndarray) -> Tensor:
         starts = self.middle + span.start - self.centres[chosen]
         return torch.from_numpy(self.windows[self.kernel_of[chosen], starts, : span.stop - span.start])
+
+
+DENSITY_TARGETS = {False: density_target, True: peak_target}  # By DeFE's `absolute`.

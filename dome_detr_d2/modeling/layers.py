@@ -27,9 +27,9 @@ def conv_norm(inputs: int, outputs: int, kernel: int = 1, *, silu: bool = False,
     return Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False, norm=norm, activation=activation, **options)
 
 
-def class_head(width: int, num_classes: int) -> nn.Linear:
-    """A linear classifier that starts at a probability of 0.01."""
-    head = nn.Linear(width, num_classes)
+def class_head(embed_dim: int, num_classes: int) -> nn.Linear:
+    """A linear classifier that starts at the focal loss's prior probability of 0.01."""
+    head = nn.Linear(embed_dim, num_classes)
     nn.init.constant_(head.bias, -math.log(99))
     return head
 
@@ -64,9 +64,9 @@ def to_map(tokens: Tensor, like: Tensor) -> Tensor:
     return tokens.unflatten(1, like.shape[2:]).permute(0, 3, 1, 2)
 
 
-def sine_code(rows: Tensor, columns: Tensor, width: int) -> Tensor:
-    """The position code (..., width) of tokens at whole-numbered rows and columns."""
-    frequencies = 10000.0 ** (-torch.arange(width // 4, device=rows.device) / (width // 4))
+def sine_position_embedding(rows: Tensor, columns: Tensor, embed_dim: int) -> Tensor:
+    """The position embedding (..., embed_dim) of tokens at whole-numbered rows and columns."""
+    frequencies = 10000.0 ** (-torch.arange(embed_dim // 4, device=rows.device) / (embed_dim // 4))
     y, x = rows[..., None] * frequencies, columns[..., None] * frequencies
     return torch.cat([y.sin(), y.cos(), x.sin(), x.cos()], dim=-1)
 
@@ -89,24 +89,24 @@ class MLP(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    """Multi-head attention whose queries and keys, but not values, carry the position."""
+    """Multi-head attention that adds the position embedding to the queries and keys, but not to the values."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, embed_dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = zero_linear(width, 3 * width)
-        self.output = Linear(width, width)
+        self.qkv = zero_linear(embed_dim, 3 * embed_dim)
+        self.output = Linear(embed_dim, embed_dim)
         nn.init.xavier_uniform_(self.qkv.weight)
         nn.init.zeros_(self.output.bias)
 
     def forward(self, x: Tensor, position: Tensor, visible: Tensor | None = None) -> Tensor:
-        """`x` is (batch, tokens, C); `visible` broadcasts to (batch, queries, keys)."""
+        """`x` is (batch, tokens, C). `visible`, the attention mask, broadcasts to (batch, queries, keys)."""
         sizes = [2 * x.shape[-1], x.shape[-1]]
         weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
         query, key = linear(x + position, weights[0], biases[0]).chunk(2, dim=-1)
         value = linear(x, weights[1], biases[1])
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (query, key, value))
-        # As numbers: exported, a boolean mask gets a check for NaN that keeps runtimes from fusing the attention.
+        # An additive mask: a boolean one is exported with a NaN check that keeps runtimes from fusing the attention.
         mask = None if visible is None else torch.where(visible[:, None], 0.0, -torch.inf).to(query.dtype)
         with sdpa_kernel(ATTENTION_BACKENDS) if query.is_cuda else nullcontext():
             attended = F.scaled_dot_product_attention(query, key, value, mask)
@@ -116,12 +116,12 @@ class SelfAttention(nn.Module):
 class EncoderLayer(nn.Module):
     """A post-norm transformer layer."""
 
-    def __init__(self, width: int, heads: int, feedforward: int, activation: type[nn.Module]) -> None:
+    def __init__(self, embed_dim: int, heads: int, feedforward: int, activation: type[nn.Module]) -> None:
         super().__init__()
-        self.attention = SelfAttention(width, heads)
-        self.attention_norm = nn.LayerNorm(width)
-        self.feedforward = MLP(width, feedforward, width, activation=activation)
-        self.feedforward_norm = nn.LayerNorm(width)
+        self.attention = SelfAttention(embed_dim, heads)
+        self.attention_norm = nn.LayerNorm(embed_dim)
+        self.feedforward = MLP(embed_dim, feedforward, embed_dim, activation=activation)
+        self.feedforward_norm = nn.LayerNorm(embed_dim)
 
     def forward(self, x: Tensor, position: Tensor, visible: Tensor | None = None) -> Tensor:
         x = self.attention_norm(x + self.attention(x, position, visible))

@@ -9,7 +9,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..ops.boxes import to_centres
+from ..ops.boxes import box_xyxy_to_cxcywh
 
 STRIDES = (4, 8, 16, 32)
 
@@ -51,13 +51,13 @@ class Queries:
     """What the decoder starts from."""
 
     content: Tensor  # (B, Q, C)
-    boxes: Tensor  # (B, Q, 4)
+    boxes: Tensor  # (B, Q, 4): the initial reference boxes
     valid: Tensor  # (B, Q) bool
 
 
 @dataclass
 class Proposals:
-    """The selected queries, with the predictions that selected them."""
+    """The selected queries, with the encoder's predictions for them, as in two-stage Deformable DETR."""
 
     queries: Queries  # Detached.
     logits: Tensor  # (B, Q, K)
@@ -68,11 +68,11 @@ class Proposals:
 
 
 @dataclass
-class Copies:
-    """Noised copies of the objects, in equal groups: first the positives of a group, then its negatives."""
+class DenoisingQueries:
+    """Noised ground-truth boxes and labels, in equal groups: first the positives of a group, then its negatives."""
 
     queries: Queries
-    objects: Tensor  # (B, Q): the object that a positive copies; -1 for negatives and padding
+    objects: Tensor  # (B, Q): the object that a positive was made from; -1 for negatives and padding
     group_size: int
 
 
@@ -94,11 +94,11 @@ class Outputs:
 
     pyramid: Pyramid
     proposals: Proposals
-    predictions: Predictions  # For the denoising copies, if there were any, and then for the proposals.
+    predictions: Predictions  # For the denoising queries, if there were any, and then for the proposals.
 
 
-class Found(NamedTuple):
-    """The detections of a batch, best first. Those that score 0 are padding or duplicates."""
+class RawOutputs(NamedTuple):
+    """What the network and its export give for a batch: boxes, best first. Padding and duplicates score 0."""
 
     boxes: Tensor  # (B, Q, 4) as corners in pixels
     scores: Tensor  # (B, Q)
@@ -108,19 +108,19 @@ class Found(NamedTuple):
     # (B,): the score of the last candidate for a query. If it is high, the budget has left objects out.
     cutoff: Tensor = torch.zeros(())  # An export of format 1 does not give it.
 
-    def cpu(self) -> "Found":
-        """Waits for the device once: when the last copy has arrived, so have the others."""
-        return Found._make([*(x.to("cpu", non_blocking=True) for x in self[:-1]), self[-1].cpu()])
+    def cpu(self) -> "RawOutputs":
+        """Synchronises once: only the last copy blocks, and the earlier ones finish before it."""
+        return RawOutputs._make([*(x.to("cpu", non_blocking=True) for x in self[:-1]), self[-1].cpu()])
 
 
 @dataclass
 class Targets:
-    """The objects of a batch. N is at least 1, so that a batch without objects needs no special case."""
+    """The ground truth of a batch. N is at least 1, so that a batch without objects needs no special case."""
 
     classes: Tensor  # (B, N)
     boxes: Tensor  # (B, N, 4)
     valid: Tensor  # (B, N) bool
-    counts: list[int]  # valid.sum(1), known without asking the device
+    counts: list[int]  # valid.sum(1), kept on the host to avoid a device synchronisation
 
     @classmethod
     def from_instances(cls, instances: list[Instances], image_size: Size, device: torch.device) -> "Targets":
@@ -130,7 +130,7 @@ class Targets:
         # The extra one-object image keeps N above zero.
         padded_corners = pad_sequence([*corners, corners[0].new_zeros(1, 4)], batch_first=True)[:-1]
         padded_classes = pad_sequence([*classes, classes[0].new_zeros(1)], batch_first=True)[:-1]
-        boxes = to_centres(padded_corners / padded_corners.new_tensor(image_size[::-1] * 2))
+        boxes = box_xyxy_to_cxcywh(padded_corners / padded_corners.new_tensor(image_size[::-1] * 2))
         valid = torch.arange(boxes.shape[1]) < torch.tensor(counts)[:, None]
         moved = [x.to(device, non_blocking=True) for x in (padded_classes, boxes, valid)]
         return cls(classes=moved[0], boxes=moved[1], valid=moved[2], counts=counts)

@@ -1,4 +1,4 @@
-"""Multi-scale deformable sampling."""
+"""The sampling step of multi-scale deformable attention (Deformable DETR's MSDeformAttn)."""
 
 from collections.abc import Sequence
 

@@ -37,6 +37,6 @@ def compact(mask: Tensor, bucket: int = 1) -> tuple[Tensor, Tensor]:
         longest = cast(int, most.item())  # Not int(), which would fix the count in an export.
         torch._check(longest >= bucket)
         torch._check(longest <= length)
-    # Distinct keys, as runtimes order equal ones each in their own way.
+    # The sort keys are all distinct, because runtimes break ties differently.
     index = (mask * length - torch.arange(length, device=mask.device)).topk(longest).indices
     return index, mask.gather(1, index)

@@ -1,4 +1,4 @@
-"""A linear layer's product, by the fastest route."""
+"""`F.linear`, made faster for large inputs on a CPU."""
 
 import torch
 from torch import Tensor

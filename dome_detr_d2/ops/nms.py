@@ -20,7 +20,7 @@ def dynamic_nms(corners: Tensor, classes: Tensor, thresholds: Tensor, candidates
     removes = iou(corners[:, :, None], corners[:, None]) >= thresholds[:, :, None]
     removes &= classes[:, :, None] == classes[:, None]
     removes &= candidates[:, :, None]
-    # Through the operator only for a tracer: its first call takes a second.
+    # The custom operator is used only when tracing, because its first call takes a second.
     return candidates & (survivors_operator if torch.compiler.is_compiling() else _survivors)(removes)
 
 
@@ -41,6 +41,6 @@ def _survivors(removes: Tensor) -> Tensor:
         alive = survivors
 
 
-# A loop that depends on the data cannot be traced, so an export sees one operator, which export/nms.py lowers.
+# A loop that depends on the data cannot be traced, so an export sees one operator, which deploy/nms.py lowers.
 survivors_operator = torch.library.custom_op("dome_detr::survivors", _survivors, mutates_args=())
 survivors_operator.register_fake(lambda removes: removes.new_empty(removes.shape[:2]))

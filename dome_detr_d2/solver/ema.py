@@ -1,4 +1,7 @@
-"""An exponential moving average of the weights, which is what gets evaluated and shipped."""
+"""An exponential moving average of the weights, which is what gets evaluated and shipped.
+
+PyTorch's and timm's have no such ramp, and go through the model's state anew at every step.
+"""
 
 import copy
 import math
@@ -9,7 +12,7 @@ from torch import Tensor
 from ..modeling import DomeDETR
 
 
-class MovingAverage:
+class ModelEMA:
     """After n updates the decay is `decay * (1 - exp(-n / ramp))`, so that the random start is soon forgotten."""
 
     def __init__(self, source: DomeDETR, *, decay: float, ramp: float) -> None:

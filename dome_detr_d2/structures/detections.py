@@ -1,17 +1,18 @@
-"""Truth and detections as columns. Boxes are (x, y, w, h) in pixels; images and classes are indices."""
+"""Detections as columns: the one form that they have inside the package. Users get `Instances`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from detectron2.structures import Instances
-
-from ..data.datasets.records import Record, box_array
+import torch
+from detectron2.structures import Boxes, Instances
 
 
 @dataclass
-class _Table:
+class BoxTable:
+    """`boxes` are (x, y, w, h) in pixels. `images` and `classes` are indices, and an image may be a tile."""
+
     images: np.ndarray
     classes: np.ndarray
     boxes: np.ndarray
@@ -22,6 +23,10 @@ class _Table:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
+    @property
+    def corners(self) -> np.ndarray:
+        return np.hstack([self.boxes[:, :2], self.boxes[:, :2] + self.boxes[:, 2:]])
+
     def by_image(self, num_images: int) -> list[Self]:
         """Each image's rows, in their order."""
         order = np.argsort(self.images, kind="stable")
@@ -30,51 +35,28 @@ class _Table:
 
 
 @dataclass
-class Truth(_Table):
-    areas: np.ndarray
-    crowd: np.ndarray  # Also what is marked difficult: it need not be found, and to find it is no mistake.
-    ignored: np.ndarray  # Only VisDrone's toolkit heeds this.
-
-    @classmethod
-    def from_records(cls, records: Sequence[Record]) -> "Truth":
-        by_image = [record.get("annotations", []) for record in records]
-        annotations = [annotation for annotations in by_image for annotation in annotations]
-        boxes = box_array(annotations)
-        areas = np.array([annotation.get("area", np.nan) for annotation in annotations], dtype=float)
-        return cls(
-            images=np.repeat(np.arange(len(records)), [len(annotations) for annotations in by_image]),
-            classes=np.array([annotation["category_id"] for annotation in annotations], dtype=int),
-            boxes=boxes,
-            areas=np.where(np.isnan(areas), boxes[:, 2] * boxes[:, 3], areas),
-            crowd=np.array([item.get("iscrowd") or item.get("difficult") for item in annotations], dtype=bool),
-            ignored=np.array([annotation.get("ignore", 0) for annotation in annotations], dtype=bool),
-        )
-
-
-@dataclass
-class Detections(_Table):
+class Detections(BoxTable):
     scores: np.ndarray
 
     @classmethod
-    def from_instances(cls, instances: Instances, image: int) -> "Detections":
+    def from_corners(cls, images: np.ndarray, classes: np.ndarray, corners: np.ndarray, scores: np.ndarray) -> Self:
+        corners = corners.astype(float)  # In which the sides of float32 corners are exact.
+        return cls(images, classes, np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), scores)
+
+    @classmethod
+    def from_instances(cls, instances: Instances, image: int) -> Self:
         """Rounded as results files are written, so that scoring such a file gives the same figures."""
-        boxes = instances.pred_boxes.tensor.double().numpy(force=True).round(3)
-        boxes[:, 2:] -= boxes[:, :2]
-        scores = instances.scores.double().numpy(force=True).round(6)
-        return cls(np.full(len(scores), image), instances.pred_classes.numpy(force=True).copy(), boxes.round(3), scores)
+        corners = instances.pred_boxes.tensor.double().numpy(force=True).round(3)
+        scores, classes = instances.scores.double().numpy(force=True).round(6), instances.pred_classes.numpy(force=True)
+        found = cls.from_corners(np.full(len(scores), image), classes.copy(), corners, scores)
+        found.boxes = found.boxes.round(3)
+        return found
+
+    def to_instances(self, image_size: tuple[int, int]) -> Instances:
+        corners, scores, classes = map(torch.from_numpy, (self.corners, self.scores, self.classes))
+        return Instances(image_size, pred_boxes=Boxes(corners), scores=scores.float(), pred_classes=classes)
 
     @classmethod
     def join(cls, parts: Sequence["Detections"]) -> "Detections":
         none = cls(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 4)), np.zeros(0))
         return cls(**{name: np.concatenate([vars(part)[name] for part in (none, *parts)]) for name in vars(none)})
-
-
-def box_intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Leading dimensions broadcast."""
-    high = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
-    return (high - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
-
-
-def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    intersection = box_intersection(a, b)
-    return intersection / np.maximum(a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - intersection, 1e-12)

@@ -52,3 +52,8 @@ class Precision:
             yield
         finally:
             matmul.allow_tf32, cudnn.allow_tf32 = before
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        with self.products(), self.autocast():
+            yield

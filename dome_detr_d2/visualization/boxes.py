@@ -31,13 +31,13 @@ def class_colour(index: int) -> Colour:
 
 
 def choose_scale(shape: Sequence[int], at_least: int, at_most: int) -> float:
-    """What brings the longer side between those lengths. An enlargement is by a whole number."""
+    """The factor that brings the longer side between the two lengths. An enlargement is by a whole number."""
     longest = max(shape[:2])
     return at_most / longest if longest > at_most else -(-at_least // longest)
 
 
 def rescale(image: np.ndarray, scale: float) -> np.ndarray:
-    """A copy, in which no side has shrunk to nothing."""
+    """A resized copy, at least 1 px on each side."""
     height, width = (max(round(side * scale), 1) for side in image.shape[:2])
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_NEAREST if scale >= 1 else cv2.INTER_LINEAR)
 
@@ -52,13 +52,8 @@ def backdrop(image: Pixels, at_least: int = 1, at_most: int = LARGEST_JPEG) -> t
     return rescale(np.asarray(image[:, :]), scale), scale
 
 
-def to_corners(boxes: np.ndarray) -> np.ndarray:
-    """From (x, y, w, h)."""
-    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-
-
 def draw_boxes(picture: np.ndarray, corners: np.ndarray, colours: Sequence[Colour]) -> None:
-    """Just outside the objects' pixels, and with the first on top."""
+    """Draws each box just outside its object's pixels, with the first box on top."""
     whole_pixels = corners.clip(-2, max(picture.shape) + 2).round().astype(int).tolist()
     for (x0, y0, x1, y1), colour in zip(whole_pixels[::-1], colours[::-1], strict=True):
         cv2.rectangle(picture, (x0 - 1, y0 - 1), (x1, y1), colour)

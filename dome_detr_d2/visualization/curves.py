@@ -1,4 +1,4 @@
-"""A run's curves."""
+"""Plots a training run's losses, AP and learning rate."""
 
 import json
 from collections import defaultdict
@@ -19,7 +19,7 @@ _PANELS = {
 
 
 def draw_curves(metrics: Path) -> np.ndarray:
-    """From a run's metrics.json. Of a step that a resumed run repeated, the later values count."""
+    """From a run's metrics.json. If a resumed run repeated a step, its later values are used."""
     series: dict[str, dict[int, float]] = defaultdict(dict)
     for line in metrics.read_text().splitlines():
         with suppress(ValueError):  # A run that was killed may have left half a line.

@@ -2,19 +2,38 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
 
+from ..data.datasets.folder import Dataset
 from ..data.datasets.records import Record, Split
+from ..errors import UnreadableImage
 from ..evaluation.protocols import PROTOCOLS
+from ..evaluation.truth import Truth
 from ..io.images import open_image
-from ..structures.detections import Truth
-from .boxes import backdrop, draw_classes, to_corners
+from ..io.pictures import check_replaceable, write_picture
+from .boxes import backdrop, draw_classes
 from .charts import as_picture, name_ticks, new_chart
 
 _SAMPLES = 4  # Of each split.
 _MOST_CLASSES = 80
+
+
+def write_dataset_pictures(dataset: Dataset, folder: Path) -> None:
+    def write(name: str, picture: np.ndarray) -> None:
+        check_replaceable(folder / name)
+        write_picture(picture, folder / name)
+
+    write("object_sizes.png", object_sizes(dataset.splits))
+    write("objects_per_image.png", objects_per_image(dataset.splits))
+    write("class_balance.png", class_balance(dataset.splits, dataset.classes.names))
+    for name, split in dataset.splits.items():
+        for i, record in enumerate(choose_samples(split.records), start=1):
+            with suppress(UnreadableImage):  # It is among the dataset's problems.
+                write(f"{name}_{i}.jpg", draw_labels(record, split.classes.names, Path(record["file_name"]).name))
 
 
 def object_sizes(splits: dict[str, Split]) -> np.ndarray:
@@ -72,4 +91,4 @@ def choose_samples(records: list[Record]) -> Iterator[Record]:
 def draw_labels(record: Record, names: Sequence[str], caption: str) -> np.ndarray:
     picture, scale = backdrop(open_image(record["file_name"]), at_least=1000)
     truth = Truth.from_records([record])
-    return draw_classes(picture, to_corners(truth.boxes) * scale, truth.classes.tolist(), names, caption)
+    return draw_classes(picture, truth.corners * scale, truth.classes.tolist(), names, caption)

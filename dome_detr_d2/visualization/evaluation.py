@@ -13,8 +13,8 @@ from ..evaluation.diagnosis import THRESHOLD, Diagnosis, diagnose
 from ..evaluation.evaluator import TinyObjectEvaluator
 from ..evaluation.protocols import Protocol
 from ..evaluation.scoring import Scores
-from ..io.bands import Rendering
-from .boxes import backdrop, draw_boxes, to_corners
+from ..io.bands import BandSelection
+from .boxes import backdrop, draw_boxes
 from .charts import as_picture, name_ticks, new_chart, set_names
 from .legend import with_legend
 
@@ -23,7 +23,7 @@ _MOST_CURVES = 10
 _GREEN, _RED, _BLUE = (60, 255, 60), (255, 50, 50), (60, 150, 255)
 
 
-def draw_evaluation(evaluator: TinyObjectEvaluator, rendering: Rendering) -> Iterator[tuple[str, np.ndarray]]:
+def draw_evaluation(evaluator: TinyObjectEvaluator, band_selection: BandSelection) -> Iterator[tuple[str, np.ndarray]]:
     """Each picture of the evaluator's last outcome, with a file name for it."""
     outcome, names = evaluator.outcome, evaluator.classes.names
     assert outcome is not None
@@ -31,24 +31,26 @@ def draw_evaluation(evaluator: TinyObjectEvaluator, rendering: Rendering) -> Ite
     yield "precision_recall.png", precision_recall(diagnosis, names)
     yield "ap_by_scale.png", ap_by_scale(outcome.scores, evaluator.protocol)
     yield "confusion.png", confusion_matrix(diagnosis, names)
-    yield "windows_and_queries.png", effort(*outcome.counts.T)
-    for rank, picture in enumerate(worst_images(diagnosis, evaluator.records, rendering), start=1):
+    yield "windows_and_queries.png", windows_and_queries(*outcome.counts.T)
+    for rank, picture in enumerate(worst_images(diagnosis, evaluator.records, band_selection), start=1):
         yield f"worst_{rank}.jpg", picture
 
 
-def worst_images(diagnosis: Diagnosis, records: Sequence[Record], rendering: Rendering) -> Iterator[np.ndarray]:
-    """Those with the most false detections and misses."""
+def worst_images(
+    diagnosis: Diagnosis, records: Sequence[Record], band_selection: BandSelection
+) -> Iterator[np.ndarray]:
+    """Pictures of the images with the most false positives and missed objects."""
     errors = np.bincount(np.concatenate([diagnosis.false.images, diagnosis.missed.images]), minlength=len(records))
     kinds = [("true", _GREEN, diagnosis.hits), ("missed", _BLUE, diagnosis.missed), ("false", _RED, diagnosis.false)]
     for image in np.argsort(-errors, kind="stable")[:_WORST_IMAGES]:
         try:
-            picture, scale = backdrop(open_record(records[image], rendering), at_least=1000)
+            picture, scale = backdrop(open_record(records[image], band_selection), at_least=1000)
         except UnreadableImage:  # The evaluation has named it.
             continue
         entries: list = []
         for name, colour, table in kinds:
-            boxes = table.boxes[table.images == image]
-            draw_boxes(picture, to_corners(boxes) * scale, [colour] * len(boxes))
+            boxes = table[table.images == image].corners
+            draw_boxes(picture, boxes * scale, [colour] * len(boxes))
             entries.append((f"{name}: {len(boxes)}", colour))
         caption = f"score ≥ {THRESHOLD}, IoU ≥ 0.5; {Path(records[image]['file_name']).name}"
         yield with_legend(picture, [*entries, (caption, None)])
@@ -97,13 +99,12 @@ def confusion_matrix(diagnosis: Diagnosis, names: Sequence[str]) -> np.ndarray:
     return as_picture(axes.figure)
 
 
-def effort(queries: np.ndarray, windows: np.ndarray, objects: np.ndarray) -> np.ndarray:
+def windows_and_queries(queries: np.ndarray, windows: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """The paper's figures 6 and 7, from three counts for each image."""
     figure = Figure((10, 4.2), dpi=110, layout="constrained")
     figure.suptitle("What each image cost, summed over its tiles")
-    for axes, name, counts in zip(
-        figure.subplots(1, 2), ("active windows", "queries"), (windows, queries), strict=True
-    ):
+    panels = {"active windows": windows, "queries": queries}
+    for axes, (name, counts) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         axes.scatter(objects, counts, s=10, alpha=0.5, linewidths=0)
         axes.set(xlabel="objects", ylabel=name, ylim=(0, 1.08 * max(counts.max(), 1)))
         axes.grid(alpha=0.3)

@@ -37,9 +37,9 @@ def test_aitod_may_count_from_0_or_1(root, first_id):
 
 def test_a_benchmark_with_missing_images_is_refused(root):
     write_aitod(root, "test", 0)
-    (root / "aitod/images/test/a.png").unlink()
+    (root / "aitod/images/test/0.png").unlink()
     (write_visdrone(root, "val", images=2) / "images/0000001_d.jpg").unlink()
-    for name, missing in [("aitod_test", "a.png"), ("visdrone_val", "0000001_d")]:
+    for name, missing in [("aitod_test", "0.png"), ("visdrone_val", "0000001_d")]:
         with pytest.raises(UserError, match=missing):
             DatasetCatalog.get(name)
 

@@ -189,7 +189,7 @@ def test_what_is_left_out_or_guessed_is_named(tmp_path, files, splits, problem):
             | {"data.yaml": f"{NAMES}train: images/train\nval: images/val"},
             r"4\.txt, line 1",
         ),
-        (TWO | {f"labels/val/{i}.txt": "Not Found" for i in "45"}, r"4\.txt, line 1"),
+        (TWO | {f"labels/val/{i}.txt": "Not RawOutputs" for i in "45"}, r"4\.txt, line 1"),
         (TWO | {"val.json": coco("4.jpg")}, r"val\.json, and the 5 YOLO label files"),
         (TWO | {"old.json": coco("gone.jpg")}, r"old\.json, and the 5 YOLO label files"),
         (ALL | {f"voc/{i}.xml": VOC_CAR.replace("60", "90") for i in "12345"}, "Pascal VOC label files.*YOLO"),

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from dome_detr_d2 import UserError
-from dome_detr_d2.io.bands import Rendering
+from dome_detr_d2.io.bands import BandSelection
 from dome_detr_d2.io.images import check_whole, open_image, read_image, read_size
 
 from ..helpers import write_geotiff
@@ -44,7 +44,7 @@ def test_deep_images_are_stretched_and_not_clipped(tmp_path, name, bands):
     values = RAMP[..., :bands]
     DEEP_WRITERS[name](path := tmp_path / name, values)
     expected = np.broadcast_to(values, RAMP.shape)
-    np.testing.assert_allclose(read_image(path, Rendering(levels=[0, 25500])), expected / 100, atol=0.51)
+    np.testing.assert_allclose(read_image(path, BandSelection(levels=[0, 25500])), expected / 100, atol=0.51)
     np.testing.assert_allclose(read_image(path), expected * (255 / 6000), atol=0.7)
 
 
@@ -52,19 +52,21 @@ def test_without_rasterio_ordinary_tiffs_are_read_and_others_say_what_is_missing
     write_geotiff(tmp_path / "geo.tif", (RAMP // 30).astype(np.uint8))
     write_geotiff(tmp_path / "deep.tif", RAMP, photometric="RGB")
     write_geotiff(tmp_path / "many.tif", np.dstack([RAMP, RAMP]))
-    monkeypatch.setattr("dome_detr_d2.data.images.find_spec", lambda name: None)
+    monkeypatch.setattr("dome_detr_d2.io.images.find_spec", lambda name: None)
     np.testing.assert_array_equal(read_image(tmp_path / "geo.tif"), RAMP // 30)
-    np.testing.assert_allclose(read_image(tmp_path / "deep.tif", Rendering(levels=[0, 25500])), RAMP / 100, atol=0.51)
+    np.testing.assert_allclose(
+        read_image(tmp_path / "deep.tif", BandSelection(levels=[0, 25500])), RAMP / 100, atol=0.51
+    )
     with pytest.raises(UserError, match="needs rasterio"):
         read_image(tmp_path / "many.tif")
 
 
 def test_a_rasters_windows_share_one_stretch_and_the_chosen_bands(tmp_path):
     write_geotiff(path := tmp_path / "a.tif", np.dstack([RAMP // 2, RAMP]))
-    raster = open_image(path, Rendering(bands=[6, 5, 4]))
+    raster = open_image(path, BandSelection(bands=[6, 5, 4]))
     np.testing.assert_allclose(raster[30:, 5:20], RAMP[30:, 5:20, ::-1] * (255 / 6000), atol=0.7)
     with pytest.raises(UserError, match="has 6 bands"):
-        open_image(path, Rendering(bands=[7]))
+        open_image(path, BandSelection(bands=[7]))
 
 
 def test_the_pixel_limit_is_above_200_million_and_goes_by_the_header(tmp_path):

@@ -9,9 +9,10 @@ from PIL import Image
 
 from dome_detr_d2.data.datasets.folder import read_folder
 from dome_detr_d2.data.loaders import TrainLoader
-from dome_detr_d2.data.mapper import Step, TrainingMapper
+from dome_detr_d2.data.mapper import TrainingMapper
 from dome_detr_d2.data.scenes import make_scene
 from dome_detr_d2.data.transforms.crops import ObjectCrop, PaddedCrop
+from dome_detr_d2.data.transforms.step import Step
 from dome_detr_d2.modeling.density_targets import density_target
 
 from ..helpers import random_corners

@@ -9,8 +9,9 @@ from PIL import Image, ImageOps
 from dome_detr_d2 import UserError
 from dome_detr_d2.data.datasets.folder import read_folder
 from dome_detr_d2.data.datasets.records import objects_of
-from dome_detr_d2.evaluation import PROTOCOLS, Detections, score
+from dome_detr_d2.evaluation import PROTOCOLS, score
 from dome_detr_d2.structures.classes import plain_name
+from dome_detr_d2.structures.detections import Detections
 
 from ..helpers import write_coco
 from .test_formats import CAR, LABELS, OBJECT, TRUTH, boxes, one_image, write
@@ -48,7 +49,7 @@ def test_a_faulty_first_row_is_no_title_and_no_polygon(tmp_path, row):
     "text",
     [
         "version https://git-lfs.github.com/spec/v1\noid sha256:abab\nsize 76",
-        "<html>Not Found</html>",
+        "<html>Not RawOutputs</html>",
         "20,10,60,40,1,4",
         "0 20 10 60 10 40 4",
         "1,7,20,10,40,3,1,1",

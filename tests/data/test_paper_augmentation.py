@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from dome_detr_d2.config.loading import load_config
-from dome_detr_d2.data.mapper import Sample, Step
+from dome_detr_d2.config import load_config
+from dome_detr_d2.data.mapper import Sample
 from dome_detr_d2.data.mixing import mixup
+from dome_detr_d2.data.transforms.step import Step
 from dome_detr_d2.data.transforms.views import ColourChange
 
 

@@ -12,7 +12,7 @@ from rasterio.enums import ColorInterp
 
 from dome_detr_d2 import UserError
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.io.bands import AS_IT_IS, Rendering, measure_levels
+from dome_detr_d2.io.bands import AS_IT_IS, BandSelection, measure_levels
 from dome_detr_d2.io.images import open_image, read_image, read_size, sample_deep_values
 
 from ..helpers import write_geotiff
@@ -36,13 +36,13 @@ def levels_of(*paths):
     return measure_levels([sample_deep_values(path, AS_IT_IS) for path in paths])
 
 
-def missing(path, rendering=AS_IT_IS):
-    return np.ma.getmaskarray(open_image(path, rendering)[:, :])[..., 0]
+def missing(path, band_selection=AS_IT_IS):
+    return np.ma.getmaskarray(open_image(path, band_selection)[:, :])[..., 0]
 
 
 @pytest.fixture
 def without_rasterio(monkeypatch):
-    monkeypatch.setattr("dome_detr_d2.data.images.find_spec", lambda name: None)
+    monkeypatch.setattr("dome_detr_d2.io.images.find_spec", lambda name: None)
 
 
 def collar(value, width, dtype=np.uint16):
@@ -106,7 +106,7 @@ def test_a_true_alpha_band_hides_and_sets_no_levels(tmp_path, suffix, dtype):
     np.testing.assert_array_equal(missing(path), values[..., 3] == 0)
     np.testing.assert_array_equal(read_image(path)[:, :150], read_image(save(tmp_path / "b.png", values[:, :150, :3])))
     assert not read_image(path)[:, 150:].any()
-    assert not missing(path, Rendering(bands=[4, 1, 2])).any()
+    assert not missing(path, BandSelection(bands=[4, 1, 2])).any()
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".png"])
@@ -215,7 +215,7 @@ def test_a_rotation_of_a_deep_colour_tiff(tmp_path, request, has_rasterio):
     write_geotiff(path := tmp_path / "a.tif", DEEP, crs=None, photometric="RGB")
     with rasterio.open(path, "r+") as file:
         file.update_tags(ns="xml:XMP", **{"<a tiff:Orientation": '"6"/>'})  # rasterio joins them with "=".
-    np.testing.assert_array_equal(read_image(path, Rendering(levels=[7000, 9040])), np.rot90(SCENE, -1))
+    np.testing.assert_array_equal(read_image(path, BandSelection(levels=[7000, 9040])), np.rot90(SCENE, -1))
     assert read_size(path) == (200, 160)
 
 
@@ -229,7 +229,7 @@ def test_jpeg_2000_and_netpbm_keep_their_depth(tmp_path, request, values, has_ra
         file.colorinterp = [ColorInterp.red, ColorInterp.green, ColorInterp.blue]
         file.write(values.transpose(2, 0, 1))
     for path in tmp_path / "a.jp2", save(tmp_path / "a.ppm", values):
-        np.testing.assert_array_equal(read_image(path, Rendering(levels=[7000, 9040])), SCENE)
+        np.testing.assert_array_equal(read_image(path, BandSelection(levels=[7000, 9040])), SCENE)
 
 
 def test_gdal_follows_no_reference_to_another_file(tmp_path):

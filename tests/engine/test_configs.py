@@ -10,8 +10,7 @@ from dome_detr_d2.checkpoint.released import from_released
 from dome_detr_d2.cli import main
 from dome_detr_d2.config.loading import CONFIGS, load_config
 from dome_detr_d2.data.datasets.folder import read_folder
-from dome_detr_d2.data.mapper import Step
-from dome_detr_d2.engine.preparation import resolve_length
+from dome_detr_d2.data.transforms.step import Step
 from dome_detr_d2.modeling.density_targets import density_target, peak_target
 
 from ..helpers import load, logged, random_corners, read_json, training_input, write_aitod, write_visdrone
@@ -30,11 +29,10 @@ def stepped():
 @pytest.mark.parametrize("name", NAMES)
 def test_every_config_builds_and_each_architecture_takes_a_step(name, scenes, stepped):
     cfg = load_config(name)
-    resolve_length(cfg, num_images=1000)
     assert 0 < instantiate(cfg.lr_multiplier)(0.9) < 1
     record = read_folder(scenes).splits["train"].records[1]
     item = instantiate(cfg.dataloader.train.mapper)(record, Step(0.0, 0.5, lambda: record))
-    preprocessing = instantiate(cfg.dataloader.preprocessing)
+    preprocessing = instantiate(cfg.model.preprocessing)
     assert item["density"].shape == (preprocessing.size,) * 2
 
     architecture = json.dumps([describe(cfg.model), cfg.model.criterion.drfl.form], sort_keys=True)
@@ -63,7 +61,7 @@ def test_released_configs_describe_the_released_files(name):
     cfg = load_config("released/{1}_{0}".format(*name.split("_")))
     checkpoint = from_released({"model": released_state(name)}, name, None)
     assert describe(cfg.model) == checkpoint.architecture
-    assert instantiate(cfg.dataloader.preprocessing) == checkpoint.preprocessing
+    assert instantiate(cfg.model.preprocessing) == checkpoint.preprocessing
 
 
 @pytest.mark.parametrize(
@@ -78,8 +76,7 @@ def test_released_configs_describe_the_released_files(name):
     ],
 )
 def test_recipes(name, rates, layers, epochs, drops, mosaic):
-    cfg = load_config(name, ["dataloader.train.total_batch_size=16"])
-    resolve_length(cfg, num_images=1600)
+    cfg = load_config(name, ["dataloader.train.total_batch_size=16", "dataset.num_images=1600"])
     assert (cfg.optimizer.lr, cfg.optimizer.params.backbone_lr, cfg.optimizer.weight_decay) == rates
     assert (cfg.model.decoder.num_layers, cfg.dataloader.train.mapper.get("mosaic")) == (layers, mosaic)
     assert (cfg.train.strong_share * cfg.train.epochs, cfg.train.max_iter / 100) == pytest.approx(epochs)

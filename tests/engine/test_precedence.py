@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 from detectron2.structures import BoxMode
+from omegaconf import OmegaConf, ReadonlyConfigError
 
 from dome_detr_d2 import Predictor, UserError
 from dome_detr_d2.checkpoint import read_checkpoint, write_checkpoint
 from dome_detr_d2.cli import main
-from dome_detr_d2.config.autoconfig import fit_rendering, fit_settings
-from dome_detr_d2.config.loading import load_config
-from dome_detr_d2.engine.building import build_trained
+from dome_detr_d2.config import Splits, load_config, resolve
+from dome_detr_d2.config.building import build_trained
 
-from ..helpers import load, train_arguments, write_geotiff
+from ..helpers import load, resolved, train_arguments, write_geotiff
 
 
 @pytest.fixture
@@ -39,7 +39,8 @@ def config_with(request, tmp_path):
 
 
 def settings_in_use(cfg, checkpoint):
-    rule, images = build_trained(cfg, checkpoint).queries.paqi.nms_rule, cfg.dataloader.preprocessing
+    cfg = resolve(cfg, checkpoint=checkpoint)
+    rule, images = build_trained(cfg, checkpoint).queries.paqi.nms_rule, cfg.model.preprocessing
     return {"nms_rule": rule, **{name: images[name] for name in ("tile", "overlap", "bands", "levels")}}
 
 
@@ -48,7 +49,7 @@ def settings_in_use(cfg, checkpoint):
     [
         ("train.log_period", 1, {}),
         ("model.queries.paqi.nms_rule", "density", {"nms_rule": "density"}),  # Although that is the default.
-        ("dataloader.preprocessing.overlap", 0.25, {"overlap": 0.25}),
+        ("model.preprocessing.overlap", 0.25, {"overlap": 0.25}),
         ("dataset.crop_size", 64, {"tile": 64, "overlap": 0.25}),
         ("dataset.bands", None, {"bands": None}),
         ("dataset.levels", [0, 9], {"levels": [0, 9]}),
@@ -69,13 +70,12 @@ def test_only_what_the_user_set_differs_from_the_checkpoint(checkpoint, config_w
 )
 def test_a_setting_that_cannot_prevail_is_refused(checkpoint, config_with, key, value, message):
     with pytest.raises(UserError, match=message):
-        build_trained(config_with(key, value), checkpoint)
+        settings_in_use(config_with(key, value), checkpoint)
 
 
-@pytest.mark.parametrize("override", ["model.num_classes=7", "dataset.fitted.crop_size=64"])
-def test_training_refuses_what_it_would_replace(scenes, tmp_path, capsys, override):
-    assert main(train_arguments(scenes, tmp_path, override)) == 1
-    assert override.partition("=")[0] in capsys.readouterr().err
+def test_training_refuses_what_it_would_replace(scenes, tmp_path, capsys):
+    assert main(train_arguments(scenes, tmp_path, "model.num_classes=7")) == 1
+    assert "model.num_classes" in capsys.readouterr().err
 
 
 def test_fine_tuning_keeps_the_bands_and_levels_and_its_config_resumes(checkpoint, scenes, tmp_path, capsys):
@@ -101,13 +101,13 @@ def test_fine_tuning_keeps_the_bands_and_levels_and_its_config_resumes(checkpoin
         ([10, 20, 30], [], [10, 30]),  # Black at the checkpoint's levels.
         ([7000, 8000, 9000], [], [7000, 9000]),  # White.
         ([500, 1000, 2000], ["dataset.levels=null"], [500, 2000]),
-        ([10, 20, 30], ["dataloader.preprocessing.levels=[0,9000]"], [0, 9000]),
+        ([10, 20, 30], ["model.preprocessing.levels=[0,9000]"], [0, 9000]),
     ],
 )
 def test_levels_are_measured_anew_only_if_the_checkpoints_show_nothing(checkpoint, tmp_path, values, overrides, levels):
     write_geotiff(tmp_path / "a.tif", np.full((30, 30, 3), values, np.uint16))
-    fit_rendering(cfg := load_config("custom/dome_n", overrides), [{"file_name": tmp_path / "a.tif"}], checkpoint)
-    assert cfg.dataloader.preprocessing.levels == levels
+    cfg = resolved([{"file_name": tmp_path / "a.tif"}], overrides, checkpoint)
+    assert cfg.model.preprocessing.levels == levels
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_levels_are_measured_anew_only_if_the_checkpoints_show_nothing(checkpoin
 def test_fine_tuning_keeps_only_a_crop_and_anchors_that_suit_the_data(checkpoint, side, resumes, crop, anchor):
     checkpoint.architecture["queries"]["anchor_size"] = 10.0
     records = [{"file_name": "a.png", "annotations": [{"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS}]}]
-    fit_settings(cfg := load_config("custom/dome_n"), records, checkpoint, resumes)
+    cfg = resolved(records, [], checkpoint, resumes)
     assert (cfg.dataset.crop_size, cfg.model.queries.anchor_size) == (crop, anchor)
 
 
@@ -141,3 +141,22 @@ def test_finite_weights_that_give_nan_are_refused(checkpoint, tmp_path):
     write_checkpoint(checkpoint, broken := tmp_path / "broken.pth")
     with pytest.raises(UserError, match=r"broken\.pth gives NaN"):
         Predictor(broken)(np.zeros((50, 50, 3), np.uint8))
+
+
+def test_each_source_prevails_over_those_after_it_and_the_given_config_stays(checkpoint, tmp_path):
+    start = 'from dome_detr_d2.config import load_config\nglobals().update(load_config("custom/dome_n"))\n'
+    (tmp_path / "mine.py").write_text(f"{start}dataset.crop_size = 192")
+    box = {"bbox": [0, 0, 3, 3], "bbox_mode": BoxMode.XYWH_ABS}
+    data = Splits(checkpoint.classes, [{"file_name": "a.png", "annotations": [box]}])
+    for config, overrides, sources, crop in [
+        (tmp_path / "mine.py", ["dataset.crop_size=224"], (data, checkpoint), 224),
+        (tmp_path / "mine.py", [], (data, checkpoint), 192),
+        ("custom/dome_n", [], (data, checkpoint), 96),
+        ("custom/dome_n", [], (data,), 128),
+        ("custom/dome_n", [], (), 160),
+    ]:
+        before = OmegaConf.to_container(given := load_config(config, overrides))
+        cfg = resolve(given, *sources)
+        assert (cfg.model.preprocessing.tile, OmegaConf.to_container(given)) == (crop, before)
+        with pytest.raises(ReadonlyConfigError):
+            cfg.train.max_iter = 1

@@ -22,14 +22,14 @@ def test_eight_processes_train_evaluate_and_resume_the_papers_config(tmp_path, m
         write_aitod(tmp_path, split, 0, images)
     settings = ["model.backbone.weights=random", "dataset.input_size=64", "dataloader.train.num_workers=1"]
     settings += [f"train.output_dir={tmp_path}", f"train.device={device}", "train.pictures=False"]
-    for steps in (2, 3):
-        command = ["train", "--config-file=aitod/dome_s", on_ranks(8), "--resume", f"train.max_iter={steps}"]
+    for ranks, steps in [(1, 1), (8, 3)]:  # Starting eight takes long, so one takes the first step.
+        command = ["train", "--config-file=aitod/dome_s", on_ranks(ranks), "--resume", f"train.max_iter={steps}"]
         assert main([*command, *settings]) == 0
         assert load(tmp_path / "model_final.pth")["training"]["average_updates"] == steps
 
     log = (tmp_path / "log.txt").read_text()
-    assert f"Devices: 8 x {device}" in log.splitlines()[0] and "Starting training from iteration 2" in log
-    assert list(logged(tmp_path, "bbox/AP50")) == [1, 2]
+    assert f"Devices: 8 x {device}" in log and "Starting training from iteration 1" in log
+    assert list(logged(tmp_path, "bbox/AP50")) == [0, 2]
     assert len({found["image_id"] for found in read_json(tmp_path / "inference/coco_instances_results.json")}) == 5
 
 

@@ -7,8 +7,8 @@ from detectron2.config import instantiate
 
 from dome_detr_d2.checkpoint import read_checkpoint
 from dome_detr_d2.cli import main
-from dome_detr_d2.config.loading import load_config
-from dome_detr_d2.solver.ema import MovingAverage
+from dome_detr_d2.config import load_config
+from dome_detr_d2.solver.ema import ModelEMA
 from dome_detr_d2.solver.optimizer import parameter_groups
 
 from ..helpers import load, logged, make_model, read_json, train_arguments, write_coco
@@ -108,7 +108,7 @@ def test_the_rate_warms_up_and_then_falls():
 def test_the_moving_average_ramps_its_decay(device):
     model = make_model()
     model.queries.class_head.bias.data.zero_()
-    average = MovingAverage(model, decay=0.9, ramp=2)
+    average = ModelEMA(model, decay=0.9, ramp=2)
     model.queries.class_head.bias.data.fill_(1)
     average.update()
     assert average.model.queries.class_head.bias[0].item() == pytest.approx(1 - 0.9 * 0.393469)

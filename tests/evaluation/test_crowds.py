@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from dome_detr_d2.data.datasets.records import make_annotation
-from dome_detr_d2.evaluation import PROTOCOLS, Detections, score
+from dome_detr_d2.evaluation import PROTOCOLS, score
 from dome_detr_d2.evaluation.protocols import protocol_for
+from dome_detr_d2.structures.detections import Detections
 
 
 def crowd(count):

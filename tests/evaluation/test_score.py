@@ -11,9 +11,10 @@ from pycocotools.cocoeval import COCOeval
 
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.datasets.formats.coco import parse_coco
-from dome_detr_d2.evaluation import PROTOCOLS, Detections, score
-from dome_detr_d2.evaluation.queries import query_statistics
+from dome_detr_d2.evaluation import PROTOCOLS, score
+from dome_detr_d2.evaluation.evaluator import query_statistics
 from dome_detr_d2.io.results import write_visdrone_results
+from dome_detr_d2.structures.detections import Detections
 
 from ..helpers import read_json
 

@@ -15,6 +15,7 @@ from dome_detr_d2.checkpoint import read_checkpoint, write_checkpoint
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.scenes import make_scene
 from dome_detr_d2.deploy import exporting as command
+from dome_detr_d2.deploy import tracing
 from dome_detr_d2.deploy.checking import difference
 from dome_detr_d2.deploy.exported import ExportedNetwork
 from dome_detr_d2.deploy.quantizing import quantize
@@ -160,7 +161,7 @@ def test_the_manuals_program_needs_only_onnxruntime_and_numpy(dynamic, tmp_path)
 
 
 def test_int8_rounds_only_convolutions_and_reports_ap(dynamic, trained, scenes, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(command, "trace", lambda *_, **__: onnx.load(dynamic))  # The same again would take long.
+    monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(dynamic))  # The same again would take long.
     path = tmp_path / "int8.onnx"
     assert export(trained / "model_final.pth", path, "--size", *SIZE, "--int8", scenes) == 0
     before, after = map(float, re.findall(r"AP50 ([\d.]+) on 21 images of val", capsys.readouterr().out))
@@ -175,7 +176,7 @@ def test_int8_rounds_only_convolutions_and_reports_ap(dynamic, trained, scenes, 
 
 
 def test_an_export_that_disagrees_leaves_no_file(trained, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(command, "trace", lambda *_, **__: onnx.load(STORED))  # Another model's.
+    monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(STORED))  # Another model's.
     assert export(trained / "model_final.pth", tmp_path / "model.onnx", "--size", 96) == 1
     assert "disagree" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
@@ -231,7 +232,7 @@ def test_a_fault_in_folding_stops_the_export(dynamic, trained, tmp_path, monkeyp
     checkpoint.weights["queries.box_head.layers.2.bias"] += 0.1
     write_checkpoint(checkpoint, tmp_path / "other.pth")
     monkeypatch.setattr(command, "fold", lambda _: right)
-    monkeypatch.setattr(command, "trace", lambda *_, **__: onnx.load(dynamic))
+    monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(dynamic))
     assert export(tmp_path / "other.pth", tmp_path / "model.onnx", "--size", *SIZE) == 1
     assert "disagree" in capsys.readouterr().err
 

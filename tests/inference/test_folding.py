@@ -6,7 +6,7 @@ from detectron2.config import LazyCall as L
 from detectron2.config import instantiate
 from torch import nn
 
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.deploy.folding import fold
 from dome_detr_d2.modeling import TimmBackbone
 

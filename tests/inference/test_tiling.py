@@ -3,12 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dome_detr_d2.modeling.tiling.grid import Tiling
-from dome_detr_d2.modeling.tiling.joining import Sightings, join_tiles
+from dome_detr_d2.modeling.tiling.joining import join_tiles
+from dome_detr_d2.structures.detections import Detections
 
 
 def sightings(boxes, scores=None, classes=None):
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
-    return Sightings(boxes, np.array(scores or [0.9] * len(boxes)), np.array(classes or [0] * len(boxes), int))
+    scores, classes = np.array(scores or [0.9] * len(boxes)), np.array(classes or [0] * len(boxes), int)
+    return Detections.from_corners(np.zeros(len(boxes), int), classes, boxes, scores)
+
+
+def joined_from(by_tile, tiling):
+    for i, own in enumerate(by_tile):
+        own.images[:] = i
+    return join_tiles(Detections.join(by_tile), tiling)
 
 
 def through_tiles(truth, tiling):
@@ -18,7 +26,7 @@ def through_tiles(truth, tiling):
         origin = tile[[0, 1, 0, 1]]
         visible = truth.clip(origin, tile[[2, 3, 2, 3]]) - origin
         found.append(sightings(visible[(visible[:, 2:] > visible[:, :2]).all(1)]))
-    return join_tiles(found, tiling).boxes
+    return joined_from(found, tiling).corners
 
 
 @given(height=st.integers(1, 700), width=st.integers(1, 700), side=st.integers(32, 300))
@@ -48,12 +56,12 @@ def test_the_truth_comes_out_once_and_whole(seed, cell):
 
 def test_a_fragment_taken_for_another_class_is_dropped():
     tiling = Tiling.of((100, 175), 100, overlap=0.25)
-    joined = join_tiles([sightings([[50, 10, 80, 20]]), sightings([[0, 10, 5, 20]], classes=[1])], tiling)
-    assert joined.boxes.tolist() == [[50, 10, 80, 20]]
+    joined = joined_from([sightings([[50, 10, 80, 20]]), sightings([[0, 10, 5, 20]], classes=[1])], tiling)
+    assert joined.corners.tolist() == [[50, 10, 80, 20]]
 
 
 def test_a_confident_box_joins_the_confident_one_not_its_faint_double():
     tiling = Tiling.of((100, 175), 100, overlap=0.25)
     left = sightings([[82, 10, 92, 20], [83, 11, 93, 21]], scores=[0.9, 0.1])
     right = sightings([[7, 10, 17, 20], [8, 11, 18, 21]], scores=[0.1, 0.9])
-    np.testing.assert_allclose(join_tiles([left, right], tiling).scores, [0.9, 0.1], atol=1e-6)
+    np.testing.assert_allclose(joined_from([left, right], tiling).scores, [0.9, 0.1], atol=1e-6)

@@ -72,7 +72,7 @@ def test_only_timms_own_names_are_taken(name):
 def test_a_backbone_that_rounds_sizes_down_works(device):
     model = make_model()
     other = type(model)(
-        width=64,
+        embed_dim=64,
         num_classes=3,
         backbone=TimmBackbone(name="convnext_atto", weights="random"),
         neck=model.neck,

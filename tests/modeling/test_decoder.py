@@ -3,10 +3,10 @@ import torch
 
 from dome_detr_d2.modeling import PAQI, Denoiser
 from dome_detr_d2.modeling.decoder.anchors import make_anchors
-from dome_detr_d2.modeling.decoder.denoising import prepend_copies
+from dome_detr_d2.modeling.decoder.denoising import prepend_denoising_queries
 from dome_detr_d2.modeling.decoder.fdr import BINS, EdgeBins
 from dome_detr_d2.modeling.structures import Queries, Targets, Windows
-from dome_detr_d2.ops.boxes import to_corners
+from dome_detr_d2.ops.boxes import box_cxcywh_to_xyxy
 
 from ..helpers import make_model, random_corners, training_input
 
@@ -71,34 +71,38 @@ def test_the_position_code_is_clamped(device):
 
 def test_positives_move_less_than_half_a_side_and_negatives_more(device):
     targets = targets_with(5, 2, device=device)
-    copies = Denoiser(width=4, num_classes=3, budget=100, max_objects=50, label_noise=0.25).to(device)(targets)
+    denoising = Denoiser(embed_dim=4, num_classes=3, budget=100, max_objects=50, label_noise=0.25).to(device)(targets)
 
-    assert copies.objects.tolist() == [([0, 1, 2, 3, 4] + [-1] * 5) * 20, ([0, 1] + [-1] * 8) * 20]
+    assert denoising.objects.tolist() == [([0, 1, 2, 3, 4] + [-1] * 5) * 20, ([0, 1] + [-1] * 8) * 20]
     clean = targets.boxes[0]
-    moved = (to_corners(copies.queries.boxes[0]).view(20, 2, 5, 4) - to_corners(clean)).abs() / clean[:, [2, 3, 2, 3]]
+    moved = (
+        box_cxcywh_to_xyxy(denoising.queries.boxes[0]).view(20, 2, 5, 4) - box_cxcywh_to_xyxy(clean)
+    ).abs() / clean[:, [2, 3, 2, 3]]
     assert moved[:, 0].max() < 0.5
     assert moved[:, 1].median() > 0.5
 
 
 def test_a_quarter_of_the_labels_are_redrawn():
-    denoiser = Denoiser(width=4, num_classes=1000, budget=1, max_objects=1, label_noise=0.25)
+    denoiser = Denoiser(embed_dim=4, num_classes=1000, budget=1, max_objects=1, label_noise=0.25)
     classes, _ = denoiser.add_noise(torch.zeros(1, 8000).long(), torch.rand(1, 8000, 4), torch.zeros(8000).bool())
     assert (classes != 0).float().mean() == pytest.approx(0.25, abs=0.02)
 
 
 def test_a_crowded_image_has_a_subset_copied(device):
-    denoiser = Denoiser(width=4, num_classes=3, budget=10, max_objects=20, label_noise=0).to(device)
-    copies = denoiser(targets_with(300, 3, device=device))
-    assert copies.objects.shape == (2, 40)
-    assert len(copies.objects[0, :20].unique()) == 20
-    assert copies.objects[0].max() > 20
-    assert copies.objects[1, :4].tolist() == [0, 1, 2, -1]
+    denoiser = Denoiser(embed_dim=4, num_classes=3, budget=10, max_objects=20, label_noise=0).to(device)
+    denoising = denoiser(targets_with(300, 3, device=device))
+    assert denoising.objects.shape == (2, 40)
+    assert len(denoising.objects[0, :20].unique()) == 20
+    assert denoising.objects[0].max() > 20
+    assert denoising.objects[1, :4].tolist() == [0, 1, 2, -1]
 
 
 def test_who_sees_whom():
-    copies = Denoiser(width=4, num_classes=3, budget=2, max_objects=9, label_noise=0)(targets_with(1, device="cpu"))
-    _, visible = prepend_copies(
-        copies, Queries(torch.zeros(1, 2, 4), torch.zeros(1, 2, 4), torch.tensor([[True, False]]))
+    denoising = Denoiser(embed_dim=4, num_classes=3, budget=2, max_objects=9, label_noise=0)(
+        targets_with(1, device="cpu")
+    )
+    _, visible = prepend_denoising_queries(
+        denoising, Queries(torch.zeros(1, 2, 4), torch.zeros(1, 2, 4), torch.tensor([[True, False]]))
     )
     first, second, ordinary = [1, 1, 0, 0, 1, 0], [0, 0, 1, 1, 1, 0], [0, 0, 0, 0, 1, 0]
     assert visible[0].int().tolist() == [first, first, second, second, ordinary, ordinary]

@@ -74,8 +74,8 @@ def test_padding_adds_nothing_to_any_loss(device):
     model = make_model("model.queries.paqi.max_iou=0.4", config=PAPER_RECIPE)
     batch = [training_input(random_corners(n)) for n in (7, 2)]
     targets = Targets.from_instances([item["instances"] for item in batch], (96, 96), model.device)
-    copies = model.denoiser(targets)
-    outputs = model.network(torch.stack([item["image"] for item in batch]).to(device), copies)
+    denoising = model.denoiser(targets)
+    outputs = model.network(torch.stack([item["image"] for item in batch]).to(device), denoising)
 
     def scrambled(predictions):
         fields = {name: getattr(predictions, name).clone() for name in ("logits", "boxes", "edges")}
@@ -83,9 +83,9 @@ def test_padding_adds_nothing_to_any_loss(device):
             values[:, ~predictions.valid] = torch.rand_like(values[:, ~predictions.valid])
         return replace(predictions, **fields)
 
-    assert not outputs.proposals.queries.valid.all() and not copies.queries.valid.all()
+    assert not outputs.proposals.queries.valid.all() and not denoising.queries.valid.all()
     other = replace(outputs, predictions=scrambled(outputs.predictions))
-    torch.testing.assert_close(*(model.criterion(x, targets, copies, None) for x in (outputs, other)))
+    torch.testing.assert_close(*(model.criterion(x, targets, denoising, None) for x in (outputs, other)))
 
 
 def test_padded_counts_change_no_loss(device):

@@ -5,7 +5,8 @@ from torchvision.ops import batched_nms
 from dome_detr_d2 import UserError
 from dome_detr_d2.checkpoint import read_checkpoint
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.ops.boxes import to_corners
+from dome_detr_d2.modeling.tiling.preprocessing import WHOLE_IMAGES, Preprocessing
+from dome_detr_d2.ops.boxes import box_cxcywh_to_xyxy
 
 from ..helpers import PAPER_RECIPE, make_model, random_corners, training_input
 from ..parity.inputs import scene
@@ -33,6 +34,7 @@ def small(released, device):
 
 @torch.no_grad()
 def test_detections_do_not_depend_on_the_batch(small):
+    small.preprocessing = Preprocessing(size=320, stretch=True, tile=0, overlap=0.25)
     sparse, dense = scene("sparse")[0], scene("dense")[0]
     images = [
         scene("small")[0][:300],
@@ -53,7 +55,7 @@ def test_detections_do_not_depend_on_the_batch(small):
 
 @torch.no_grad()
 def test_any_size_runs_in_turn_on_one_model(small):
-    results = []
+    small.preprocessing, results = WHOLE_IMAGES, []
     for height, width in [(37, 53), (800, 800), (768, 1344), (333, 777), (1, 1), (5, 300), (37, 53)]:
         found = small([as_input(make_scene(1, 800, 1344).image[:height, :width])])[0]["instances"]
         assert found.image_size == (height, width)
@@ -128,13 +130,16 @@ def test_the_cutoff_is_the_score_of_the_last_token_within_the_budget(device):
 
 @torch.no_grad()
 def test_duplicates_are_dropped_as_ordinary_nms_drops_them(device):
-    model, item = make_model("model.duplicate_iou=null").eval(), as_input(make_scene(1, 96, 96).image)
+    model, item = (
+        make_model("model.duplicate_iou=null", "dataset.crop_size=96").eval(),
+        as_input(make_scene(1, 96, 96).image),
+    )
     everything = model([item])[0]["instances"]
-    corners = to_corners(
+    corners = box_cxcywh_to_xyxy(
         model.network(item["image"][None].to(device)).predictions.boxes[-1, 0]
     )  # NMS sees them unclipped.
-    corners = corners[torch.cdist(everything.pred_boxes.tensor / 96, corners.clamp(0, 1), p=1).argmin(1)]
-    rank = -torch.arange(len(everything), device=device).float()  # An untrained model's scores have ties.
+    corners = corners.cpu()[torch.cdist(everything.pred_boxes.tensor / 96, corners.cpu().clamp(0, 1), p=1).argmin(1)]
+    rank = -torch.arange(len(everything)).float()  # An untrained model's scores have ties.
     survivors = batched_nms(corners, rank, everything.pred_classes, 0.5)
     assert len(survivors) < len(everything)
     model.duplicate_iou = 0.5

@@ -3,7 +3,7 @@ import torch
 
 from dome_detr_d2.modeling import MWAS, DeFE, WindowSelector
 from dome_detr_d2.modeling.density_targets import peak_target
-from dome_detr_d2.modeling.layers import sine_code
+from dome_detr_d2.modeling.layers import sine_position_embedding
 from dome_detr_d2.modeling.structures import Windows
 
 
@@ -34,7 +34,9 @@ def test_spreading_activates_the_neighbours():
 
 @torch.no_grad()
 def test_an_absolute_map_can_be_empty():
-    peaks = [DeFE(width=8, absolute=absolute)(torch.zeros(1, 8, 8, 8), (32, 32)).max() for absolute in (False, True)]
+    peaks = [
+        DeFE(embed_dim=8, absolute=absolute)(torch.zeros(1, 8, 8, 8), (32, 32)).max() for absolute in (False, True)
+    ]
     assert peaks[0] == 1
     assert peaks[1] < 0.2
 
@@ -48,7 +50,7 @@ def test_the_absolute_target_peaks_at_one_for_any_size():
 
 @torch.no_grad()
 def test_mwas_equals_a_loop_over_whole_and_partial_windows(device):
-    mwas, p3 = MWAS(width=8, heads=2, feedforward=16), torch.randn(2, 8, 5, 7)
+    mwas, p3 = MWAS(embed_dim=8, heads=2, feedforward=16), torch.randn(2, 8, 5, 7)
     active = torch.tensor([[[1, 0, 1], [0, 1, 1]], [[0, 0, 0], [0, 0, 1]]]).bool()
 
     expected = p3.clone()
@@ -56,7 +58,8 @@ def test_mwas_equals_a_loop_over_whole_and_partial_windows(device):
         cells = [(r, c) for r in range(5) for c in range(7) if active[image, r // 3, c // 3]]
         x = {(r, c): features[:, r, c] for r, c in cells}
         position = {
-            (r, c): sine_code(torch.tensor(r), torch.tensor(c), 8) + mwas.place_code(torch.tensor([c % 3, r % 3]) / 2)
+            (r, c): sine_position_embedding(torch.tensor(r), torch.tensor(c), 8)
+            + mwas.position_embedding(torch.tensor([c % 3, r % 3]) / 2)
             for r, c in cells
         }
         for key in (lambda r, c: (r // 3, c // 3), lambda r, c: (r % 3, c % 3)):
@@ -73,7 +76,7 @@ def test_mwas_equals_a_loop_over_whole_and_partial_windows(device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_mwas_keeps_less_of_a_large_input_and_gives_the_same_gradients(monkeypatch, dtype, device):
-    module = MWAS(width=16, heads=2, feedforward=64).to(device)
+    module = MWAS(embed_dim=16, heads=2, feedforward=64).to(device)
     p3, active = torch.randn(2, 16, 8, 8).to(device).requires_grad_(), torch.rand(2, 2, 2).to(device) < 0.8
 
     def step():
@@ -84,7 +87,7 @@ def test_mwas_keeps_less_of_a_large_input_and_gives_the_same_gradients(monkeypat
         return sum(kept), torch.autograd.grad(loss, [p3, *module.parameters()])
 
     kept, expected = step()
-    monkeypatch.setattr("dome_detr_d2.modeling.neck.mwas._MOST_KEPT_VALUES", 100)
+    monkeypatch.setattr("dome_detr_d2.modeling.neck.mwas._CHECKPOINT_ABOVE", 100)
     fewer, gradients = step()
     assert fewer < kept / 2
     rounding = 0 if device == "cpu" else {torch.float32: 1e-4, torch.bfloat16: 0.02}[dtype]  # A GPU sums in any order.

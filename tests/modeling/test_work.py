@@ -55,7 +55,7 @@ def test_padded_counts_change_no_detection(trained, windows, queries, device):
 def test_compiled_stages_have_no_breaks_and_settle(training):
     def run(side, objects, images):
         batch = [training_input(random_corners(objects), (side, side)) for _ in range(images)]
-        model(batch)
+        model(batch) if training else model.detect(torch.stack([item["image"] for item in batch]).to(model.device))
 
     torch.compiler.reset()
     counters.clear()

@@ -3,7 +3,7 @@ import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dome_detr_d2.ops.boxes import generalized_iou, iou, to_centres, to_corners
+from dome_detr_d2.ops.boxes import box_cxcywh_to_xyxy, box_xyxy_to_cxcywh, generalized_iou, iou
 from dome_detr_d2.ops.deformable import deformable_sample, split_heads
 from dome_detr_d2.ops.indexing import compact, take_across
 from dome_detr_d2.ops.linear import linear
@@ -16,15 +16,15 @@ def test_box_arithmetic_agrees_with_torchvision(device):
     a, b = random_corners(20, side=30).to(device), random_corners(15, side=30).to(device)
     torch.testing.assert_close(iou(a[:, None], b), torchvision.ops.box_iou(a, b))
     torch.testing.assert_close(generalized_iou(a[:, None], b), torchvision.ops.generalized_box_iou(a, b))
-    torch.testing.assert_close(to_centres(a), torchvision.ops.box_convert(a, "xyxy", "cxcywh"))
-    torch.testing.assert_close(to_corners(to_centres(a)), a)
+    torch.testing.assert_close(box_xyxy_to_cxcywh(a), torchvision.ops.box_convert(a, "xyxy", "cxcywh"))
+    torch.testing.assert_close(box_cxcywh_to_xyxy(box_xyxy_to_cxcywh(a)), a)
 
 
 def test_an_inverted_box_overlaps_nothing_and_has_a_finite_gradient(device):
     box = torch.tensor([0.5, 0.5, -0.1, 0.2], device=device, requires_grad=True)
     other = torch.tensor([0.4, 0.4, 0.6, 0.6], device=device)
-    generalized_iou(to_corners(box), other).backward()
-    assert iou(to_corners(box), other) == 0
+    generalized_iou(box_cxcywh_to_xyxy(box), other).backward()
+    assert iou(box_cxcywh_to_xyxy(box), other) == 0
     assert box.grad.isfinite().all()
 
 

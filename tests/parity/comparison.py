@@ -10,7 +10,7 @@ from detectron2.structures import Boxes, Instances
 from scipy.optimize import linear_sum_assignment
 
 from dome_detr_d2.checkpoint.released import convert_weights, from_released, our_name
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import load_config
 from dome_detr_d2.deploy.folding import fold
 from dome_detr_d2.modeling.density_targets import density_target
 from dome_detr_d2.utils.precision import Precision

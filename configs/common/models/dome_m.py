@@ -1,4 +1,4 @@
-from dome_detr_d2.config.defaults import default
+from dome_detr_d2.config import default
 
 from .dome_s import model
 

@@ -2,12 +2,12 @@
 
 from detectron2.config import LazyCall as L
 
-from dome_detr_d2.config.defaults import default
+from dome_detr_d2.config import default
 from dome_detr_d2.modeling import DenseSupervision, OverlapMatcher, SlimHGNetV2
 
 from .dome_s import model
 
-model.width = 64
+model.embed_dim = 64
 model.backbone = L(SlimHGNetV2)(
     stem=default(32), hidden=default([32, 48, 64, 96]), outputs=default([48, 96, 192, 256]), depth=default(3)
 )

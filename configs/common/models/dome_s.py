@@ -2,7 +2,7 @@
 
 from detectron2.config import LazyCall as L
 
-from dome_detr_d2.config.defaults import default
+from dome_detr_d2.config import default
 from dome_detr_d2.modeling import (
     DRFL,
     MWAS,
@@ -12,24 +12,25 @@ from dome_detr_d2.modeling import (
     DeFE,
     Denoiser,
     DomeDETR,
-    Fusion,
     HungarianMatcher,
+    HybridEncoder,
     Neck,
+    Preprocessing,
     QuerySelector,
     TimmBackbone,
     WindowSelector,
 )
 
 model = L(DomeDETR)(
-    width=256,
+    embed_dim=256,
     num_classes=default(8),  # Training sets this from the dataset.
     backbone=L(TimmBackbone)(name="hgnetv2_b0.ssld_stage1_in22k_in1k", weights="imagenet"),
     neck=L(Neck)(
-        defe=L(DeFE)(width="${...width}", absolute=default(False)),
+        defe=L(DeFE)(embed_dim="${...embed_dim}", absolute=default(False)),
         windows=L(WindowSelector)(size=10, threshold=0.05, step=0.01, spread=True),
-        mwas=L(MWAS)(width="${...width}", heads="${...decoder.heads}", feedforward="${...decoder.feedforward}"),
-        fusion=L(Fusion)(
-            width="${...width}",
+        mwas=L(MWAS)(embed_dim="${...embed_dim}", heads="${...decoder.heads}", feedforward="${...decoder.feedforward}"),
+        fusion=L(HybridEncoder)(
+            embed_dim="${...embed_dim}",
             hidden=64,
             depth=1,
             heads="${...decoder.heads}",
@@ -37,7 +38,7 @@ model = L(DomeDETR)(
         ),
     ),
     queries=L(QuerySelector)(
-        width="${..width}",
+        embed_dim="${..embed_dim}",
         num_classes="${..num_classes}",
         num_queries=300,
         anchor_size=40.0,
@@ -45,11 +46,19 @@ model = L(DomeDETR)(
         paqi=L(PAQI)(max_queries=1500, min_iou=0.4, max_iou=0.9, nms_rule=default("density")),
     ),
     decoder=L(Decoder)(
-        width="${..width}", num_classes="${..num_classes}", heads=8, feedforward=1024, num_layers=default(3)
+        embed_dim="${..embed_dim}", num_classes="${..num_classes}", heads=8, feedforward=1024, num_layers=default(3)
     ),
     duplicate_iou=None,
+    preprocessing=L(Preprocessing)(
+        size="${oc.select:dataset.input_size,800}",
+        stretch=default(True),
+        tile=default(800),
+        overlap=default(0.25),
+        bands=default(None),
+        levels=default(None),
+    ),
     denoiser=L(Denoiser)(
-        width="${..width}",
+        embed_dim="${..embed_dim}",
         num_classes="${..num_classes}",
         budget=100,
         max_objects=500,

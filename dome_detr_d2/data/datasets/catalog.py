@@ -1,17 +1,21 @@
 """Puts datasets into Detectron2's catalogs."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ...errors import UserError
+from ...io.files import PathLike
 from ...structures.classes import Classes
 from .folder import Dataset, read_folder
 from .records import Record, Split
 
 logger = logging.getLogger(__name__)
+
+_OURS = ("custom_", "aitod_", "visdrone_")
 
 
 def register(name: str, load: Callable[[], list[Record]], classes: Classes) -> None:
@@ -26,19 +30,47 @@ def unregister(name: str) -> None:
         MetadataCatalog.remove(name)
 
 
-def get_records(name: str) -> list[Record]:
-    """A registered dataset's dicts. Unlike Detectron2's default, images without objects stay: they teach background."""
+def get_records(name: str, path: str = "", images: str = "") -> list[Record]:
+    """A registered dataset's dicts. Unlike Detectron2's default, images without objects stay: they teach background.
+
+    Args:
+        path, images: the folder behind the custom_ names, for a trainer other than ours, which has not registered it.
+    """
+    source = (path, images)
+    if path and (name not in DatasetCatalog or MetadataCatalog.get(name).get("source", source) != source):
+        for role in register_folder(path, images).by_role():
+            MetadataCatalog.get(f"custom_{role}").set(source=source)
     if name not in DatasetCatalog:
-        choices = ", ".join(known for known in DatasetCatalog if known.startswith(("custom_", "aitod_", "visdrone_")))
+        if not any(known.startswith("custom_") for known in DatasetCatalog) and name.startswith("custom_"):
+            raise UserError("Say where the data is: add dataset.path=DIR, or name a registered dataset.")
+        choices = ", ".join(known for known in DatasetCatalog if known.startswith(_OURS))
         raise UserError(f"There is no dataset called {name!r}." + (f" There are: {choices}." if choices else ""))
     return DatasetCatalog.get(name)
 
 
-def register_folder(path: str, images: str = "") -> Dataset:
+def classes_of(name: str) -> Classes:
+    get_records(name)  # Refuses an unknown name. Those read from files learn their classes as they load.
+    if MetadataCatalog.get(name).get("thing_classes") is None:
+        raise UserError(f"The dataset {name} does not name its classes: set thing_classes in MetadataCatalog.")
+    return Classes.from_metadata(MetadataCatalog.get(name))
+
+
+@contextmanager
+def restoring_catalog() -> Iterator[None]:
+    """Afterwards the names that we register mean what they meant before."""
+    before = [(catalog.data, dict(catalog.data)) for catalog in (DatasetCatalog, MetadataCatalog)]
+    try:
+        yield
+    finally:
+        for entries, earlier in before:
+            for name in [name for name in entries if name.startswith(_OURS)]:
+                del entries[name]
+            entries |= {name: entry for name, entry in earlier.items() if name.startswith(_OURS)}
+
+
+def register_folder(path: PathLike, images: PathLike = "") -> Dataset:
     """Registers the splits that a user's dataset has, as custom_train, custom_val, custom_test or custom_all."""
-    if not path:
-        raise UserError("Say where the data is: add dataset.path=DIR to the command.")
-    dataset = read_folder(Path(path).expanduser().absolute(), Path(images).expanduser().absolute() if images else None)
+    dataset = read_folder(Path(path), Path(images) if images else None)
     for line in dataset.problems.lines():
         logger.warning(line)
     for name, split in dataset.splits.items():

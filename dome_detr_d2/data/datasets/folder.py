@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import UserError
+from ...io.images import UNREAD_IMAGE_SUFFIXES
 from ...structures.classes import CategoryId, Classes, id_order, plain_name
 from .discovery.finding import find_labels
 from .discovery.inventory import Inventory, normal
@@ -24,8 +25,8 @@ If the images lie elsewhere, name their folder with --images or dataset.images."
 class Dataset:
     format: str
     splits: dict[str, Split]  # By their names on disk. All have the same classes: those that have boxes.
-    root: Path  # The folder that the images' names are told relative to. Every image is in it.
-    problems: Problems = field(default_factory=Problems)  # Those that belong to no one split.
+    root: Path  # It holds every image, and their names are relative to it.
+    problems: Problems = field(default_factory=Problems)  # Those of the dataset as a whole.
 
     @property
     def classes(self) -> Classes:
@@ -43,7 +44,7 @@ def read_folder(path: Path, images: Path | None = None) -> Dataset:
     if images and not images.is_dir():
         raise UserError(f"There is no folder of images {images}.")
     inventory, reader = find_labels(path, images, problems)
-    for image in inventory.unread_images():
+    for image in inventory.images(UNREAD_IMAGE_SUFFIXES):
         problems.note("images in a format that we do not read, left out", image)
     if reader is None:
         lines = [f"{path} has no labelled images in a format that we read.", *problems.lines(), "Expected:", LAYOUT]
@@ -58,7 +59,7 @@ def read_folder(path: Path, images: Path | None = None) -> Dataset:
     for split in splits.values():
         split.renumber(classes)
     dataset = Dataset(reader.format, splits, _root(inventory, splits), problems)
-    _note_what_spoils_a_score(dataset)
+    _note_scoring_problems(dataset)
     return dataset
 
 
@@ -71,7 +72,7 @@ def _root(inventory: Inventory, splits: dict[str, Split]) -> Path:
 
 
 def _classes_in_use(splits: dict[str, Split], path: Path, problems: Problems) -> Classes:
-    """The categories that have boxes. Splits agree by name, and the first split's ids count."""
+    """The categories that have boxes. They are matched across splits by name, and keep the first split's ids."""
     names: dict[CategoryId, str] = {}
     in_use = set()
     for name, split in splits.items():
@@ -95,7 +96,7 @@ def _classes_in_use(splits: dict[str, Split], path: Path, problems: Problems) ->
     return Classes(tuple(names[i] for i in ids), ids)
 
 
-def _note_what_spoils_a_score(dataset: Dataset) -> None:
+def _note_scoring_problems(dataset: Dataset) -> None:
     names, problems = dataset.classes.names, dataset.problems
     spellings = defaultdict(list)
     for name in names:

@@ -18,10 +18,12 @@ _PIECES, _PIECE_BYTES = 16, 2**14
 
 @dataclass
 class History:
-    """The sides that images had in the runs behind a checkpoint. A block's name and digest extend its image's.
+    """Each image's side (train, val or neither) in the runs that led to a checkpoint.
+
+    A block's name and digest are its image's, followed by its window.
 
     Attributes:
-        by_digest: what the checkpoint remembers, which finds an image under any name.
+        by_digest: the sides stored in the checkpoint. A digest finds an image under any name.
         by_name, digests: the side and the digest that its run folder lists, which tell copies of one file apart.
         is_same_dataset: whether a name still means the same image if its file has changed.
         keeps_validation: whether new images stay out of validation, so that scores can be compared with earlier ones.
@@ -52,7 +54,7 @@ class History:
 
 
 def identified(records: Sequence[Record], root: Path | None = None) -> list[Record]:
-    """Copies that have a `digest` of their file, and a `name`: its path, within `root` if that holds it."""
+    """Copies of the records with a `digest` of their file, and a `name`: its path, within `root` if that holds it."""
     digests = map_ahead(_file_digest, [record["file_name"] for record in records], 8)
     return [
         record | {"name": _name(PurePath(record["file_name"]), root), "digest": own}
@@ -69,11 +71,11 @@ def _name(file: PurePath, root: Path | None) -> str:
 
 
 def _file_digest(file: str) -> str:
-    """Of a large file's size and of pieces from all over it: reading whole datasets would delay every start."""
+    """Hashes the file's size and evenly spaced pieces of it, since reading whole datasets would delay every start."""
     try:
         with local_image(file).open("rb") as opened:
             size = opened.seek(0, os.SEEK_END)
             starts = range(0, size, max(size // _PIECES, _PIECE_BYTES))
             return digest(b"".join([str(size).encode(), *(os.pread(opened.fileno(), _PIECE_BYTES, x) for x in starts)]))
-    except (UserError, OSError):  # Training names such an image when it meets it.
+    except (UserError, OSError):  # Training reports an unreadable image when it loads it.
         return digest(os.fsencode(file))

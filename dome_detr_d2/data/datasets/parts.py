@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ...io.bands import AS_IT_IS, Rendering
+from ...io.bands import AS_IT_IS, BandSelection
 from ...io.images import Pixels, open_image
 from .records import Record
 
 
-def open_record(record: Record, rendering: Rendering = AS_IT_IS, image: "Pixels | None" = None) -> Any:
+def open_record(record: Record, band_selection: BandSelection = AS_IT_IS, image: "Pixels | None" = None) -> Any:
     """Its `window` alone if it has one, and black in its `hidden` windows. `image` is its file, if that is open."""
-    image = open_image(record["file_name"], rendering) if image is None else image
+    image = open_image(record["file_name"], band_selection) if image is None else image
     if window := record.get("window"):
         x0, y0, x1, y1 = window
         return image[y0:y1, x0:x1].copy()

@@ -49,7 +49,7 @@ def around_turned(box: Sequence[float], degrees: float) -> list[float]:
 
 
 def are_shares(boxes: Sequence[Sequence[float]] | np.ndarray) -> bool:
-    """Whether boxes that should be in pixels all lie in the first one, as shares of the image's size would."""
+    """Whether boxes that should be in pixels look normalised: all their numbers are at most 1."""
     within = all(0 <= value <= 1 for box in boxes for value in box[2:]) and all(max(box[:2]) <= 1 for box in boxes)
     return within and any(0 < box[2] < 1 and 0 < box[3] < 1 for box in boxes)
 
@@ -71,7 +71,14 @@ class Problems:
             self.note(reason, other.examples[reason], count)
 
     def lines(self) -> list[str]:
-        return [f"{count} {reason} (first: {self.examples[reason]})" for reason, count in self.counts.items()]
+        return [describe_problem(**problem) for problem in self.listed()]
+
+    def listed(self) -> list[dict[str, Any]]:
+        return [{"reason": reason, "count": n, "first": self.examples[reason]} for reason, n in self.counts.items()]
+
+
+def describe_problem(reason: str, count: int, first: str) -> str:
+    return f"{count} {reason} (first: {first})"
 
 
 @dataclass

@@ -1,4 +1,6 @@
-"""Finds before training what would spoil it, where that takes decoding every image."""
+"""The checks that decode every image: for damaged files, and for leaks between the splits."""
+
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,28 @@ from .records import Problems, Record
 from .statistics import LARGEST_FITTED_CROP, oversized_objects
 
 
-def review(dataset: Dataset) -> Division | None:
+def review(dataset: Dataset) -> dict[str, Any]:
+    """Its counts and problems, and under "validation" what training would say of the split that it holds out."""
+    division, names = _examine(dataset), dataset.classes.names
+    splits = {
+        name: {
+            "images": len(split.records),
+            "boxes": (counts := split.class_counts()).total(),
+            "classes": {names[k]: count for k, count in sorted(counts.items())},
+            "problems": split.problems.listed(),
+        }
+        for name, split in dataset.splits.items()
+    }
+    return {
+        "format": dataset.format,
+        "category_ids": dict(zip(names, dataset.classes.ids, strict=True)),
+        "splits": splits,
+        "problems": dataset.problems.listed(),
+        "validation": division.lines() if division else [],
+    }
+
+
+def _examine(dataset: Dataset) -> Division | None:
     """Adds to the dataset's problems, and returns the validation split that training would hold out, if any."""
     roles = {role: identified(own, dataset.root) for role, own in dataset.by_role().items()}
     training = roles.pop(TRAIN, [])
@@ -29,7 +52,7 @@ def review(dataset: Dataset) -> Division | None:
 
 
 def _note_leaks(training: list[Record], scored: list[Record], thumbnails: Thumbnails, problems: Problems) -> None:
-    """Names of sequences do not count here: the user has declared these splits."""
+    """Notes scored images that copy, resemble or overlap training images. File names are not compared."""
     records = training + scored
     order = natural_order([record["name"] for record in records])
     links = np.sort(np.hstack([thumbnails.links(order), mapped_overlaps(map(read_footprint, records))]), axis=0)

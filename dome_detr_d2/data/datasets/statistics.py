@@ -1,4 +1,4 @@
-"""What a dataset's objects are like, for the settings that depend on that."""
+"""Statistics of a dataset's objects, for auto-configuration."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from .records import Problems, Record, box_array, objects_of
 
-FITTING_SHARE = 0.9  # Of the objects, which a crop should have room for.
+FITTING_SHARE = 0.9  # The share of the objects that must fit in a crop.
 LARGEST_FITTED_CROP = 256
 
 _MOST_IMAGES, _MOST_PLACES = 2000, 200
@@ -22,13 +22,13 @@ def spread_over(items: Any, most: int) -> Any:
 
 
 def object_sides(records: Sequence[Record]) -> np.ndarray:
-    """The (width, height) of many of the objects."""
+    """The (width, height) of a sample of the objects."""
     sides = np.concatenate([np.zeros((0, 4)), *_sampled_boxes(records)])[:, 2:]
     return sides[sides.min(1) > 0]
 
 
 def oversized_objects(records: Sequence[Record], crop_size: int) -> Problems:
-    """Those that a crop has no room for, unless they are few."""
+    """Counts the objects that are larger than a crop, or nothing if enough of them fit."""
     reason = (
         f"objects larger than a crop of {crop_size} px, learnt only in parts unless you shrink the images or set a "
         "larger dataset.crop_size"
@@ -51,5 +51,5 @@ def crowd_size(records: Sequence[Record], side: int) -> int:
 
 
 def _sampled_boxes(records: Sequence[Record]) -> list[np.ndarray]:
-    """Those of each of many images that have any."""
+    """The boxes of each image, for an even sample of the images with objects."""
     return list(map(box_array, spread_over(list(filter(None, map(objects_of, records))), _MOST_IMAGES)))

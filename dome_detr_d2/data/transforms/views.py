@@ -9,7 +9,7 @@ from detectron2.data import transforms as T
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from ..mapper import Step
+from .step import Step
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _CROP_OVERLAPS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, None)  # As in SSD. None leaves the image whole.

@@ -3,31 +3,33 @@
 import torch
 from torch import Tensor, nn
 
-from ...ops.boxes import to_logits
+from ...ops.boxes import inverse_sigmoid
 from ..layers import MLP, class_head, in_float32, init_xavier
 from ..structures import Predictions, Pyramid, Queries
-from .fdr import BINS, EdgeBins, QualityScore
+from .fdr import BINS, EdgeBins, LocationQualityEstimator
 from .layers import DecoderLayer, Memory
 
 
 class Decoder(nn.Module):
-    """The first layer proposes a base box for each query, and every layer refines its edges' distributions."""
+    """D-FINE's decoder: the first layer predicts a base box for each query, and every layer refines it by FDR."""
 
-    def __init__(self, *, width: int, heads: int, feedforward: int, num_layers: int, num_classes: int) -> None:
+    def __init__(self, *, embed_dim: int, heads: int, feedforward: int, num_layers: int, num_classes: int) -> None:
         super().__init__()
         self.heads = heads
         depth = range(num_layers)
-        self.position = MLP(4, 2 * width, width)
-        self.layers = nn.ModuleList(DecoderLayer(width, heads, feedforward) for _ in depth)
-        self.pre_box_head = MLP(width, width, width, 4, start_at_zero=True)
-        self.edge_heads = nn.ModuleList(MLP(width, width, width, 4 * BINS, start_at_zero=True) for _ in depth)
-        self.class_heads = nn.ModuleList(class_head(width, num_classes) for _ in depth)
-        self.quality_heads = nn.ModuleList(QualityScore() for _ in depth)
+        self.position = MLP(4, 2 * embed_dim, embed_dim)
+        self.layers = nn.ModuleList(DecoderLayer(embed_dim, heads, feedforward) for _ in depth)
+        self.pre_box_head = MLP(embed_dim, embed_dim, embed_dim, 4, start_at_zero=True)
+        self.edge_heads = nn.ModuleList(
+            MLP(embed_dim, embed_dim, embed_dim, 4 * BINS, start_at_zero=True) for _ in depth
+        )
+        self.class_heads = nn.ModuleList(class_head(embed_dim, num_classes) for _ in depth)
+        self.quality_heads = nn.ModuleList(LocationQualityEstimator() for _ in depth)
         self.bins = EdgeBins()
         init_xavier(self.position)
 
     def forward(self, pyramid: Pyramid, queries: Queries, visible: Tensor) -> Predictions:
-        """`visible` broadcasts to (B, Q, Q), and says which queries each query attends to."""
+        """`visible` is the self-attention mask. It broadcasts to (B, Q, Q), and is true where a query may attend."""
         memory = Memory.from_pyramid(pyramid, self.heads)
         x, boxes = queries.content, queries.boxes
         previous, edges = x.new_zeros(()), boxes.new_zeros(())
@@ -36,7 +38,7 @@ class Decoder(nn.Module):
             reference = boxes.detach()
             x = layer(x, in_float32(self.position, reference).clamp(-10, 10), reference, memory, visible)
             if i == 0:
-                pre_boxes = (self.pre_box_head(x).float() + to_logits(reference)).sigmoid()
+                pre_boxes = (self.pre_box_head(x).float() + inverse_sigmoid(reference)).sigmoid()
                 pre_logits = self.class_heads[0](x).float()
 
             edges = edges + self.edge_heads[i](x + previous).float().unflatten(-1, (4, BINS))

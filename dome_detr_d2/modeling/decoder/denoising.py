@@ -1,41 +1,41 @@
-"""Contrastive denoising: in training, the decoder also gets noised copies of the objects to put right or reject."""
+"""DINO's contrastive denoising (CDN): extra training queries, made by adding noise to the ground truth."""
 
 import torch
 from torch import Tensor, nn
 
-from ...ops.boxes import to_centres, to_corners
+from ...ops.boxes import box_cxcywh_to_xyxy, box_xyxy_to_cxcywh
 from ...ops.indexing import take
-from ..structures import Copies, Queries, Targets
+from ..structures import DenoisingQueries, Queries, Targets
 
 
 class Denoiser(nn.Module):
-    """Makes groups of n positive and n negative copies, n being the most objects in an image of the batch.
+    """Makes groups of n positive and n negative queries, n being the most objects in an image of the batch.
 
     Args:
         budget: there are `budget // n` groups, and at least one.
-        max_objects: the cap on n. An image with more has a random subset of its objects copied.
+        max_objects: the cap on n. Of an image with more objects, a random subset is used.
         label_noise: the share of labels that are redrawn.
     """
 
-    def __init__(self, *, width: int, num_classes: int, budget: int, max_objects: int, label_noise: float) -> None:
+    def __init__(self, *, embed_dim: int, num_classes: int, budget: int, max_objects: int, label_noise: float) -> None:
         super().__init__()
         self.budget = budget
         self.max_objects = max_objects
         self.label_noise = label_noise
-        self.bucket = 1  # The copies are padded to a multiple of this.
-        self.class_embedding = nn.Embedding(num_classes, width)
+        self.bucket = 1  # The queries are padded to a multiple of this.
+        self.class_embedding = nn.Embedding(num_classes, embed_dim)
 
-    def forward(self, targets: Targets) -> Copies:
+    def forward(self, targets: Targets) -> DenoisingQueries:
         n = min(targets.valid.shape[1], self.max_objects)
         count = 2 * n * max(1, self.budget // n)
-        place = torch.arange(count + -count % self.bucket, device=targets.valid.device)
-        objects, negative = self._choose(targets.valid, n)[:, place % n], place // n % 2 == 1
+        index = torch.arange(count + -count % self.bucket, device=targets.valid.device)
+        objects, negative = self._choose(targets.valid, n)[:, index % n], index // n % 2 == 1
 
         classes, boxes, valid = (take(x, objects) for x in (targets.classes, targets.boxes, targets.valid))
-        valid = valid & (place < count)
+        valid = valid & (index < count)
         classes, boxes = self.add_noise(classes, boxes, negative)
         queries = Queries(self.class_embedding(classes), boxes, valid)
-        return Copies(queries, objects.masked_fill(negative | ~valid, -1), group_size=2 * n)
+        return DenoisingQueries(queries, objects.masked_fill(negative | ~valid, -1), group_size=2 * n)
 
     def add_noise(self, classes: Tensor, boxes: Tensor, negative: Tensor) -> tuple[Tensor, Tensor]:
         """Moves each edge by up to half a side for positives, and by half to a whole side for negatives."""
@@ -44,7 +44,7 @@ class Denoiser(nn.Module):
 
         sign = torch.randint_like(boxes, 2) * 2 - 1
         distance = (torch.rand_like(boxes) + negative[:, None]) * boxes[..., 2:].repeat(1, 1, 2) / 2
-        return classes, to_centres((to_corners(boxes) + sign * distance).clamp(0, 1)).abs()
+        return classes, box_xyxy_to_cxcywh((box_cxcywh_to_xyxy(boxes) + sign * distance).clamp(0, 1)).abs()
 
     @staticmethod
     def _choose(valid: Tensor, n: int) -> Tensor:
@@ -53,14 +53,14 @@ class Denoiser(nn.Module):
         return draws.topk(n).indices.sort().values
 
 
-def prepend_copies(copies: Copies, queries: Queries) -> tuple[Queries, Tensor]:
-    """All the decoder's queries, and which see which: a copy sees its group, and all see the ordinary queries."""
-    noised = copies.queries
+def prepend_denoising_queries(denoising: DenoisingQueries, queries: Queries) -> tuple[Queries, Tensor]:
+    """All queries, and their attention mask: each sees the matching queries, and a denoising one its own group too."""
+    noised = denoising.queries
     joined = Queries(
         content=torch.cat([noised.content, queries.content], dim=1),
         boxes=torch.cat([noised.boxes, queries.boxes], dim=1),
         valid=torch.cat([noised.valid, queries.valid], dim=1),
     )
-    place = torch.arange(joined.valid.shape[1], device=joined.valid.device)
-    group, ordinary = place // copies.group_size, place >= noised.valid.shape[1]
-    return joined, (ordinary | (group[:, None] == group)) & joined.valid[:, None]
+    index = torch.arange(joined.valid.shape[1], device=joined.valid.device)
+    group, is_matching = index // denoising.group_size, index >= noised.valid.shape[1]
+    return joined, (is_matching | (group[:, None] == group)) & joined.valid[:, None]

@@ -1,9 +1,9 @@
-"""D-FINE's fine-grained distribution refinement: each edge of a box is a distribution over offsets from a base box."""
+"""D-FINE's fine-grained distribution refinement (FDR): each box edge is a distribution over offsets from a base box."""
 
 import torch
 from torch import Tensor, nn
 
-from ...ops.boxes import to_centres, to_corners
+from ...ops.boxes import box_cxcywh_to_xyxy, box_xyxy_to_cxcywh
 from ..layers import MLP
 
 BINS = 33
@@ -29,11 +29,11 @@ class EdgeBins(nn.Module):
         # Not a matrix product, which autocast would round too coarsely for a tiny box.
         near, far = ((2 + (probabilities * self.values).sum(-1)) / 4).chunk(2, dim=-1)
         centre, size = base.chunk(2, dim=-1)
-        return to_centres(torch.cat([centre - near * size, centre + far * size], dim=-1))
+        return box_xyxy_to_cxcywh(torch.cat([centre - near * size, centre + far * size], dim=-1))
 
     def encode(self, boxes: Tensor, base: Tensor) -> tuple[Tensor, Tensor]:
         """For each edge (..., 4) of `boxes`, the bin just below its value and the share that goes to the next one."""
-        (low, high), (centre, size) = to_corners(boxes).chunk(2, dim=-1), base.chunk(2, dim=-1)
+        (low, high), (centre, size) = box_cxcywh_to_xyxy(boxes).chunk(2, dim=-1), base.chunk(2, dim=-1)
         size = size.clamp(min=1e-16)
         value = 4 * torch.cat([(centre - low) / size, (high - centre) / size], dim=-1) - 2
         below = (torch.bucketize(value, self.values, right=True) - 1).clamp(0, BINS - 2)
@@ -41,8 +41,8 @@ class EdgeBins(nn.Module):
         return below, share.clamp(0, 1)
 
 
-class QualityScore(nn.Module):
-    """A logit to add to every class: the sharper a box's edge distributions, the more it can be trusted."""
+class LocationQualityEstimator(nn.Module):
+    """LQE: a logit that is added to every class, predicted from how sharp the box's edge distributions are."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ POINTS = 4  # For each head and level.
 
 @dataclass
 class Memory:
-    """The pyramid as every layer samples it."""
+    """The encoder's output, prepared once for the cross-attention of all layers."""
 
     values: list[Tensor]
     scale: Tensor  # (levels, 1, 2): the image's (width, height) as a share of what each level's cells cover
@@ -32,13 +32,13 @@ class Memory:
 
 
 class DeformableAttention(nn.Module):
-    """Each head reads its own channels of the pyramid at a few points around the query's box. No projections."""
+    """Multi-scale deformable cross-attention around the reference box, with no value or output projection."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, embed_dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.offsets = zero_linear(width, heads * len(STRIDES) * POINTS * 2)
-        self.weights = zero_linear(width, heads * len(STRIDES) * POINTS)
+        self.offsets = zero_linear(embed_dim, heads * len(STRIDES) * POINTS * 2)
+        self.weights = zero_linear(embed_dim, heads * len(STRIDES) * POINTS)
 
         # Each head starts out looking in its own direction, with its points at growing distances.
         angles = torch.arange(heads) * (2 * torch.pi / heads)
@@ -56,20 +56,22 @@ class DeformableAttention(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int, feedforward: int) -> None:
+    """Self-attention, cross-attention (`sampler`) with D-FINE's gate as its residual connection, and an FFN."""
+
+    def __init__(self, embed_dim: int, heads: int, feedforward: int) -> None:
         super().__init__()
-        self.attention = SelfAttention(width, heads)
-        self.attention_norm = nn.LayerNorm(width)
-        self.sampler = DeformableAttention(width, heads)
-        self.gate = zero_linear(2 * width, 2 * width)
-        self.gate_norm = nn.LayerNorm(width)
-        self.feedforward = MLP(width, feedforward, width)
-        self.feedforward_norm = nn.LayerNorm(width)
+        self.attention = SelfAttention(embed_dim, heads)
+        self.attention_norm = nn.LayerNorm(embed_dim)
+        self.sampler = DeformableAttention(embed_dim, heads)
+        self.gate = zero_linear(2 * embed_dim, 2 * embed_dim)
+        self.gate_norm = nn.LayerNorm(embed_dim)
+        self.feedforward = MLP(embed_dim, feedforward, embed_dim)
+        self.feedforward_norm = nn.LayerNorm(embed_dim)
         init_xavier(self.feedforward)
 
     def forward(self, x: Tensor, position: Tensor, boxes: Tensor, memory: Memory, visible: Tensor) -> Tensor:
         x = self.attention_norm(x + self.attention(x, position, visible))
         sampled = self.sampler(x + position, boxes, memory)
-        keep, admit = self.gate(torch.cat([x, sampled], dim=-1)).sigmoid().chunk(2, dim=-1)
-        x = self.gate_norm(keep * x + admit * sampled)
+        x_gate, sampled_gate = self.gate(torch.cat([x, sampled], dim=-1)).sigmoid().chunk(2, dim=-1)
+        x = self.gate_norm(x_gate * x + sampled_gate * sampled)
         return self.feedforward_norm(x + self.feedforward(x))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...errors import UserError
-from ...ops.boxes import to_corners
+from ...ops.boxes import box_cxcywh_to_xyxy
 from ...ops.nms import dynamic_nms
 from ..structures import Size, Windows
 
@@ -40,7 +40,7 @@ NMS_RULES: dict[str, Callable[[Tensor, Tensor, Windows, Size], Tensor]] = {
 
 @dataclass(kw_only=True)
 class PAQI:
-    """Adds flexible queries to the core ones, where the image is dense and they repeat no better query.
+    """Adds flexible queries to the core ones, from the candidates in active windows that survive dynamic NMS.
 
     Attributes:
         max_queries: K_M, the number of candidates, core queries included.
@@ -67,4 +67,4 @@ class PAQI:
         best, classes = logits.max(-1)
         crowding = NMS_RULES[self.nms_rule](boxes, best.sigmoid(), windows, image_size)
         thresholds = self.min_iou + crowding * (self.max_iou - self.min_iou)
-        return core | dynamic_nms(to_corners(boxes), classes, thresholds, candidates=core | in_active_window)
+        return core | dynamic_nms(box_cxcywh_to_xyxy(boxes), classes, thresholds, candidates=core | in_active_window)

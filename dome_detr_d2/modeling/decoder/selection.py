@@ -1,10 +1,10 @@
-"""Turns the best-scoring tokens of the pyramid into queries."""
+"""Query selection: the top-k tokens of the encoder's output become the decoder's queries."""
 
 import torch
 from torch import Tensor, nn
 
 from ...errors import UserError
-from ...ops.boxes import to_logits
+from ...ops.boxes import inverse_sigmoid
 from ...ops.indexing import compact, take, take_across
 from ..layers import MLP, Linear, class_head, in_float32, init_xavier, to_tokens
 from ..structures import Proposals, Pyramid, Queries
@@ -19,7 +19,14 @@ class QuerySelector(nn.Module):
     """
 
     def __init__(
-        self, *, width: int, num_classes: int, num_queries: int, anchor_size: float, border: float, paqi: PAQI | None
+        self,
+        *,
+        embed_dim: int,
+        num_classes: int,
+        num_queries: int,
+        anchor_size: float,
+        border: float,
+        paqi: PAQI | None,
     ) -> None:
         super().__init__()
         if paqi is not None and paqi.max_queries < num_queries:
@@ -29,9 +36,9 @@ class QuerySelector(nn.Module):
         self.border = border
         self.paqi = paqi
         self.bucket = 1  # The queries are padded to a multiple of this.
-        self.embed = nn.Sequential(Linear(width, width), nn.LayerNorm(width))
-        self.class_head = class_head(width, num_classes)
-        self.box_head = MLP(width, width, width, 4, start_at_zero=True)
+        self.embed = nn.Sequential(Linear(embed_dim, embed_dim), nn.LayerNorm(embed_dim))
+        self.class_head = class_head(embed_dim, num_classes)
+        self.box_head = MLP(embed_dim, embed_dim, embed_dim, 4, start_at_zero=True)
         init_xavier(self.embed)
 
     @property
@@ -65,13 +72,13 @@ class QuerySelector(nn.Module):
         return make_anchors(shapes, pyramid.image_size, self.anchor_size, self.border, pyramid.levels[0].device)
 
     def boxes(self, content: Tensor, anchors: Tensor) -> Tensor:
-        return (self.box_head(content).float() + to_logits(anchors)).sigmoid()
+        return (self.box_head(content).float() + inverse_sigmoid(anchors)).sigmoid()
 
     def _candidates(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
         """The tokens with the largest class logit, best first, and their anchors."""
         levels, anchors = [to_tokens(level) for level in pyramid.levels], self.anchors(pyramid)
 
-        # Only the chosen few need gradients, so all are ranked without, and those are embedded again.
+        # Rank all tokens without gradients. `forward` embeds the chosen ones again, with gradients.
         with torch.no_grad():
             # bfloat16 would tie most ranks.
             scores = torch.cat([in_float32(self.class_head, self.embed(x)).amax(-1) for x in levels], dim=1)

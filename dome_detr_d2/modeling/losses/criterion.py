@@ -1,4 +1,4 @@
-"""Pairs queries with objects, and weighs and normalises the losses of all outputs at once."""
+"""The set criterion: matches queries to objects, and computes the final and auxiliary losses in one pass."""
 
 from dataclasses import dataclass
 
@@ -7,35 +7,36 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...ops.boxes import generalized_iou, iou, to_corners
+from ...ops.boxes import box_cxcywh_to_xyxy, generalized_iou, iou
 from ...ops.indexing import take
 from ..decoder.fdr import EdgeBins
 from ..decoder.selection import QuerySelector
-from ..structures import Copies, Outputs, Predictions, Pyramid, Targets
+from ..structures import DenoisingQueries, Outputs, Predictions, Pyramid, Targets
 from .dense import DenseSupervision
 from .drfl import DRFL
 from .matcher import HungarianMatcher, OverlapMatcher, union_of
-from .terms import class_loss, distillation, fine_grained_localization
+from .terms import class_loss, ddf_loss, fgl_loss
 
 PER_PIXEL_LOSSES = ("loss_drfl",)  # The others are means over objects or their queries.
 
 
 @dataclass
-class Divisors:
-    """What each query's losses are divided by (Q,): counts over the copies, or over the ordinary queries."""
+class Normalizers:
+    """The normalisers (Q,), like DETR's `num_boxes`. Denoising and matching queries are counted separately."""
 
     objects: Tensor  # For VFL.
     pairs: Tensor  # For the box losses.
     others: Tensor  # For DDF's mean over the queries without an object.
-    balance: Tensor  # (2,): DDF weighs paired queries against the others by the roots of the ordinary ones' numbers.
+    balance: Tensor  # (2,): DDF's weights for matched and unmatched queries, by the square roots of their counts.
 
 
 class Criterion(nn.Module):
     """
     Args:
         weights: has the keys vfl, l1, giou, fgl, ddf and drfl.
-        dense: replaces the losses of the selector's own boxes.
-        focal: VFL hardly minds background that scores 0.3, which only long runs make up for. False weighs all alike.
+        dense: one-to-many losses that replace the query selector's auxiliary (encoder) losses.
+        focal: True uses the varifocal loss (VFL), and False binary cross-entropy. VFL gives little weight to
+            background that scores about 0.3, so it needs a long schedule.
     """
 
     def __init__(
@@ -56,30 +57,31 @@ class Criterion(nn.Module):
         self.bins = EdgeBins()
 
     def forward(
-        self, outputs: Outputs, targets: Targets, copies: Copies | None, density: Tensor | None
+        self, outputs: Outputs, targets: Targets, denoising: DenoisingQueries | None, density: Tensor | None
     ) -> dict[str, Tensor]:
         """Each weighted loss as a vector over the outputs that have it.
 
         The order is: the decoder's layers, its first box before refinement, the query selector's own boxes. Names
-        that end in `_dn` are for the denoising copies.
+        that end in `_dn` are for the denoising queries.
         """
         predictions, proposals = outputs.predictions, outputs.proposals
-        copied = targets.classes[:, :0] if copies is None else copies.objects
-        start = copied.shape[1]  # Copies and ordinary queries go through the same operators, which halves their number.
-        own_logits, own_boxes = (F.pad(x, (0, 0, start, 0))[None] for x in (proposals.logits, proposals.boxes))
-        logits = torch.cat([predictions.logits, predictions.pre_logits[None], own_logits])
-        boxes = torch.cat([predictions.boxes, predictions.pre_boxes[None], own_boxes])
+        denoised_objects = targets.classes[:, :0] if denoising is None else denoising.objects
+        # Denoising and matching queries share one pass through the losses, which halves the kernel launches.
+        start = denoised_objects.shape[1]
+        encoder_logits, encoder_boxes = (F.pad(x, (0, 0, start, 0))[None] for x in (proposals.logits, proposals.boxes))
+        logits = torch.cat([predictions.logits, predictions.pre_logits[None], encoder_logits])
+        boxes = torch.cat([predictions.boxes, predictions.pre_boxes[None], encoder_boxes])
         matches = self.matcher(logits[:, :, start:], boxes[:, :, start:], proposals.queries.valid, targets)
-        union = torch.cat([copied, union_of(matches)], dim=1)
-        matches = torch.cat([copied.expand(len(matches), -1, -1), matches], dim=2)
+        union = torch.cat([denoised_objects, union_of(matches)], dim=1)
+        matches = torch.cat([denoised_objects.expand(len(matches), -1, -1), matches], dim=2)
         if self.dense is not None:
             logits, boxes, matches = logits[:-1], boxes[:-1], matches[:-1]
 
-        divisors = self._divisors(union, predictions.valid, targets, start)
-        by_query = self._losses(predictions, logits, boxes, matches, union, targets, divisors)
+        normalizers = self._normalizers(union, predictions.valid, targets, start)
+        by_query = self._losses(predictions, logits, boxes, matches, union, targets, normalizers)
         losses = {name: loss[:, start:].sum(1) for name, loss in by_query.items()}
-        if copies is not None:
-            decoded = len(predictions.logits) + 1  # The query selector has no output for the copies.
+        if denoising is not None:
+            decoded = len(predictions.logits) + 1  # The query selector has no output for these.
             losses |= {f"{name}_dn": loss[:decoded, :start].sum(1) for name, loss in by_query.items()}
         if outputs.pyramid.density is not None and density is not None:
             losses["loss_drfl"] = self.weights["drfl"] * self.drfl(outputs.pyramid.density, density)[None]
@@ -92,17 +94,17 @@ class Criterion(nn.Module):
         pairs = _mean_over_ranks(sums.pop("pairs")[None])
         return {f"loss_{name}_dense": self.weights[name] * total / pairs for name, total in sums.items()}
 
-    def _divisors(self, union: Tensor, valid: Tensor, targets: Targets, start: int) -> Divisors:
-        """The queries before `start` are the denoising copies."""
+    def _normalizers(self, union: Tensor, valid: Tensor, targets: Targets, start: int) -> Normalizers:
+        """The queries before `start` are the denoising queries."""
         paired = union >= 0
         by_query = torch.stack([paired, paired, valid & ~paired]).sum(1)
         counts = torch.stack([by_query[:, :start].sum(1), by_query[:, start:].sum(1)], dim=1)
         if isinstance(self.matcher, HungarianMatcher):  # The outputs' matches differ, so there are more pairs.
             counts[0, 1] = targets.valid.sum()
         counts = _mean_over_ranks(counts)
-        is_ordinary = torch.arange(union.shape[1], device=union.device) >= start
-        objects, pairs, others = counts[:, is_ordinary.long()]
-        return Divisors(objects, pairs, others, balance=F.normalize(counts[1:, 1].sqrt(), p=1, dim=0))
+        is_matching = torch.arange(union.shape[1], device=union.device) >= start
+        objects, pairs, others = counts[:, is_matching.long()]
+        return Normalizers(objects, pairs, others, balance=F.normalize(counts[1:, 1].sqrt(), p=1, dim=0))
 
     def _losses(
         self,
@@ -112,36 +114,36 @@ class Criterion(nn.Module):
         matches: Tensor,
         union: Tensor,
         targets: Targets,
-        divisors: Divisors,
+        normalizers: Normalizers,
     ) -> dict[str, Tensor]:
         """Each loss (outputs, Q). Classes are learnt from each output's own `matches`, and boxes from their `union`."""
-        corners = to_corners(boxes)
+        corners = box_cxcywh_to_xyxy(boxes)
         image = torch.arange(len(union), device=union.device)[:, None]
-        own_classes = targets.classes[image, matches].masked_fill(matches < 0, -1)
-        is_true = own_classes[..., None] == torch.arange(logits.shape[-1], device=logits.device)
-        quality = iou(corners.detach(), to_corners(targets.boxes[image, matches]))[..., None] * is_true
+        target_classes = targets.classes[image, matches].masked_fill(matches < 0, -1)
+        is_true = target_classes[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+        quality = iou(corners.detach(), box_cxcywh_to_xyxy(targets.boxes[image, matches]))[..., None] * is_true
 
         paired, other = union >= 0, (union < 0) & predictions.valid
         true_boxes = take(targets.boxes, union.clamp(min=0))
-        true_corners = to_corners(true_boxes)
-        pair_weight = paired / divisors.pairs
+        true_corners = box_cxcywh_to_xyxy(true_boxes)
+        pair_weight = paired / normalizers.pairs
         edge_weight = iou(corners[: len(predictions.edges)].detach(), true_corners) * pair_weight
-        other_weight = predictions.logits[-1].detach().amax(-1).sigmoid() * other / divisors.others
+        other_weight = predictions.logits[-1].detach().amax(-1).sigmoid() * other / normalizers.others
         true_bins = self.bins.encode(true_boxes, predictions.pre_boxes.detach())
-        for_pairs, for_others = divisors.balance
+        for_pairs, for_others = normalizers.balance
 
         by_query = {
-            "vfl": class_loss(logits, quality, is_true, self.focal) * (predictions.valid / divisors.objects),
+            "vfl": class_loss(logits, quality, is_true, self.focal) * (predictions.valid / normalizers.objects),
             "l1": (boxes - true_boxes).abs().sum(-1) * pair_weight,
             "giou": (1 - generalized_iou(corners, true_corners)) * pair_weight,
-            "fgl": fine_grained_localization(predictions.edges, *true_bins) * edge_weight,
-            "ddf": distillation(predictions.edges) * (for_pairs * edge_weight[:-1] + for_others * other_weight),
+            "fgl": fgl_loss(predictions.edges, *true_bins) * edge_weight,
+            "ddf": ddf_loss(predictions.edges) * (for_pairs * edge_weight[:-1] + for_others * other_weight),
         }
         return {f"loss_{name}": self.weights[name] * loss.sum(1) for name, loss in by_query.items()}
 
 
 def _mean_over_ranks(counts: Tensor) -> Tensor:
-    """With such divisors, DDP's mean gradient is that of the whole batch on one rank."""
+    """Averages counts over the ranks, so that DDP's mean gradient equals that of the whole batch on one rank."""
     counts = counts.float()
     if comm.get_world_size() > 1:
         torch.distributed.all_reduce(counts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...ops.boxes import generalized_iou, iou, to_corners
+from ...ops.boxes import box_cxcywh_to_xyxy, generalized_iou, iou
 from ...ops.indexing import take
 from ..decoder.selection import QuerySelector
 from ..layers import to_tokens
@@ -17,7 +17,7 @@ _SCORE_POWER, _IOU_POWER = 0.5, 4.0  # How a token is ranked for an object, as i
 
 @dataclass(kw_only=True)
 class DenseSupervision:
-    """Every token's score learns, not only those of the chosen queries, and each object teaches its best `tokens`."""
+    """A class loss on every token, and box losses on the best `tokens` tokens around each object."""
 
     tokens: int
 
@@ -27,30 +27,32 @@ class DenseSupervision:
         content = selector.embed(torch.cat([to_tokens(level) for level in pyramid.levels], dim=1))
         logits = selector.class_head(content).float()
         truth, classes = targets.boxes[:, :, None], targets.classes[..., None]
+        true_corners = box_cxcywh_to_xyxy(truth)
 
         def boxes_of(tokens: Tensor) -> Tensor:
             return selector.boxes(take(content, tokens.flatten(1)).unflatten(1, tokens.shape[1:]), anchors[tokens])
 
         with torch.no_grad():
-            tokens, inside = _around(targets.boxes, pyramid)
-            overlap = iou(to_corners(boxes_of(tokens)), to_corners(truth)) * (inside & targets.valid[..., None])
-            scores = _read(logits.flatten(1), tokens * logits.shape[2] + classes).sigmoid()
+            tokens, inside = _centre_tokens(targets.boxes, pyramid)
+            overlap = iou(box_cxcywh_to_xyxy(boxes_of(tokens)), true_corners) * (inside & targets.valid[..., None])
+            scores = _gather(logits.flatten(1), tokens * logits.shape[2] + classes).sigmoid()
             best = (scores**_SCORE_POWER * overlap**_IOU_POWER).topk(self.tokens).indices
             tokens, overlap = tokens.gather(2, best), overlap.gather(2, best)
-            # A token that several objects want serves the one that it fits best.
-            paired = (overlap > 0) & (overlap == _read(_largest(overlap, tokens, logits[..., 0]), tokens))
-            quality = _largest(overlap * paired, tokens * logits.shape[2] + classes, logits.flatten(1)).view_as(logits)
+            # A token that is assigned to several objects keeps the one with the highest IoU.
+            paired = (overlap > 0) & (overlap == _gather(_scatter_max(overlap, tokens, logits[..., 0]), tokens))
+            index = tokens * logits.shape[2] + classes
+            quality = _scatter_max(overlap * paired, index, logits.flatten(1)).view_as(logits)
 
         boxes = boxes_of(tokens)
         return {
             "vfl": class_loss(logits, quality, quality > 0, focal).sum(),
             "l1": ((boxes - truth).abs().sum(-1) * paired).sum(),
-            "giou": ((1 - generalized_iou(to_corners(boxes), to_corners(truth))) * paired).sum(),
+            "giou": ((1 - generalized_iou(box_cxcywh_to_xyxy(boxes), true_corners)) * paired).sum(),
             "pairs": paired.sum(),
         }
 
 
-def _around(boxes: Tensor, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
+def _centre_tokens(boxes: Tensor, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
     """The 3 x 3 tokens of each level around each box's centre (B, N, 36), and which of them are inside the map."""
     neighbour = torch.arange(9, device=boxes.device)
     y, x = boxes[..., 1:2] * pyramid.image_size[0], boxes[..., :1] * pyramid.image_size[1]
@@ -64,10 +66,10 @@ def _around(boxes: Tensor, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
     return torch.cat(tokens, dim=2), torch.cat(inside, dim=2)
 
 
-def _read(values: Tensor, index: Tensor) -> Tensor:
+def _gather(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(1, index.flatten(1)).view(index.shape)
 
 
-def _largest(values: Tensor, index: Tensor, like: Tensor) -> Tensor:
+def _scatter_max(values: Tensor, index: Tensor, like: Tensor) -> Tensor:
     """At each place of `like` (B, places), the largest of the `values` whose `index` it is, or zero."""
     return torch.zeros_like(like).scatter_reduce(1, index.flatten(1), values.flatten(1), "amax")

@@ -9,7 +9,7 @@ from ...errors import UserError
 
 @dataclass(kw_only=True)
 class DRFL:
-    """A squared error on the density map that minds underestimates most.
+    """A squared error on the density map with extra weight on underestimates.
 
     Attributes:
         form: "released", as the authors' checkpoints were trained, or "printed" for equation 4 (as a mean over pixels).

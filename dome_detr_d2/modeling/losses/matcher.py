@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...ops.boxes import generalized_iou, iou, to_corners
+from ...ops.boxes import box_cxcywh_to_xyxy, generalized_iou, iou
 from ...utils.threads import count_cores
 from ..structures import Targets
 
@@ -47,7 +47,7 @@ class HungarianMatcher:
         ]
         # A non-finite cost must reach the trainer as a non-finite loss, not end the run inside SciPy.
         on_host = torch.cat(costs, dim=1).nan_to_num_(0, 0, 0).to("cpu", non_blocking=True)
-        num_queries = valid.sum(1).tolist()  # The one wait: when these have arrived, so have the costs.
+        num_queries = valid.sum(1).tolist()  # The only synchronisation. It also completes the copy of the costs.
         by_image = [own.numpy() for own in on_host.split(targets.counts, dim=1)]
         matches = np.full(tuple(logits.shape[:3]), -1)
 
@@ -62,7 +62,8 @@ class HungarianMatcher:
 
     def _cost(self, class_cost: Tensor, boxes: Tensor, true_classes: Tensor, true_boxes: Tensor) -> Tensor:
         """(outputs, N, Q) for one image."""
-        cost = generalized_iou(to_corners(true_boxes)[:, None], to_corners(boxes)[:, None]).mul_(-self.giou_weight)
+        giou = generalized_iou(box_cxcywh_to_xyxy(true_boxes)[:, None], box_cxcywh_to_xyxy(boxes)[:, None])
+        cost = giou.mul_(-self.giou_weight)
         for true, predicted in zip(true_boxes.T, boxes.movedim(-1, 0).contiguous(), strict=True):  # cx, cy, w, h
             cost.add_((true[:, None] - predicted[:, None]).abs_(), alpha=self.l1_weight)
         return cost.add_(class_cost.transpose(1, 2)[:, true_classes])
@@ -72,7 +73,7 @@ class HungarianMatcher:
 class OverlapMatcher:
     """Matches every query to the object that its first box overlaps most, by at least `min_iou`. Not in the paper.
 
-    Several queries learn from each object, which is faster than one to one. Their duplicates then need the final NMS.
+    This one-to-many assignment converges faster than one-to-one matching, but needs NMS to remove duplicates.
     """
 
     min_iou: float
@@ -80,7 +81,7 @@ class OverlapMatcher:
     @torch.no_grad()
     def __call__(self, logits: Tensor, boxes: Tensor, valid: Tensor, targets: Targets) -> Tensor:
         """As `HungarianMatcher`. The last of `boxes` are the query selector's, and all outputs get their matches."""
-        overlap = iou(to_corners(boxes[-1])[:, :, None], to_corners(targets.boxes)[:, None])
+        overlap = iou(box_cxcywh_to_xyxy(boxes[-1])[:, :, None], box_cxcywh_to_xyxy(targets.boxes)[:, None])
         overlap *= valid[..., None] & targets.valid[:, None]
         best, objects = overlap.max(2)
         # An object that no query overlaps enough still gets its best one.

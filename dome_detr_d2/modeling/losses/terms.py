@@ -8,16 +8,16 @@ _TEMPERATURE = 5.0
 
 
 def class_loss(logits: Tensor, target: Tensor, is_true: Tensor, focal: bool) -> Tensor:
-    """(...) from three of (..., K): a matched query's class learns its box's IoU, and every other logit zero.
+    """The varifocal loss (VFL) if `focal`, and else binary cross-entropy, summed over the classes (..., K).
 
-    With `focal` this is VFL, and else plain cross-entropy.
+    The `target` is the box's IoU for a matched query's true class, and zero elsewhere.
     """
     weight = torch.where(is_true, target, 0.75 * logits.detach().sigmoid().square()) if focal else None
     return F.binary_cross_entropy_with_logits(logits, target, weight, reduction="none").sum(-1)
 
 
-def fine_grained_localization(edges: Tensor, below: Tensor, share: Tensor) -> Tensor:
-    """FGL (L, B, Q): the cross-entropy of each edge with the two bins around its true value, summed over edges.
+def fgl_loss(edges: Tensor, below: Tensor, share: Tensor) -> Tensor:
+    """Fine-grained localization loss (L, B, Q): the distribution focal loss, summed over the four edges.
 
     Args:
         edges: logits (L, B, Q, 4, bins).
@@ -28,8 +28,8 @@ def fine_grained_localization(edges: Tensor, below: Tensor, share: Tensor) -> Te
     return -(edges.log_softmax(-1).gather(-1, bins) * shares).sum((-2, -1))
 
 
-def distillation(edges: Tensor) -> Tensor:
-    """DDF's divergence (L - 1, B, Q) of each earlier layer's edges from the last layer's, averaged over edges."""
+def ddf_loss(edges: Tensor) -> Tensor:
+    """Decoupled distillation focal loss (L - 1, B, Q): the KL divergence of each layer's edges from the last's."""
     softened = (edges / _TEMPERATURE).log_softmax(-1)
     students, teacher = softened[:-1], softened[-1].detach()
     return _TEMPERATURE**2 * (teacher.exp() * (teacher - students)).sum(-1).mean(-1)

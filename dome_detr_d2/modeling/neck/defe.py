@@ -1,6 +1,7 @@
 """DeFE, the Density-Focal Extractor (section 3.2, equations 1-3)."""
 
 import torch
+from timm.layers import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -8,26 +9,14 @@ from ..structures import Size
 
 
 class SeparableBlock(nn.Module):
-    def __init__(self, width: int, dilation: int) -> None:
+    def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
-        self.depthwise = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation, groups=width)
-        self.pointwise = nn.Conv2d(width, width, 1)
-        self.norm = nn.BatchNorm2d(width)
+        self.depthwise = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation, groups=channels)
+        self.pointwise = nn.Conv2d(channels, channels, 1)
+        self.norm = nn.BatchNorm2d(channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(self.pointwise(self.depthwise(x)).relu())
-
-
-class ChannelGate(nn.Module):
-    """Squeeze and excite, on the global average of equation 2."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.squeeze = nn.Linear(width, width // 8)
-        self.excite = nn.Linear(width // 8, width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.excite(self.squeeze(x.mean((2, 3))).relu()).sigmoid()[..., None, None]
 
 
 class DeFE(nn.Module):
@@ -38,15 +27,15 @@ class DeFE(nn.Module):
             An absolute map is left as it is, and is trained on `peak_target`.
     """
 
-    def __init__(self, *, width: int, absolute: bool = False) -> None:
+    def __init__(self, *, embed_dim: int, absolute: bool = False) -> None:
         super().__init__()
         self.absolute = absolute
-        self.entry = nn.Conv2d(width, width, 1)
-        self.context = nn.Sequential(*(SeparableBlock(width, dilation) for dilation in (1, 2, 3)))
-        self.gate = ChannelGate(width)
-        self.detail = nn.Sequential(*(SeparableBlock(width, 1) for _ in range(2)))
-        self.head = nn.Conv2d(width, width // 2, 3, padding=1)
-        self.output = nn.Conv2d(width // 2, 1, 1)
+        self.entry = nn.Conv2d(embed_dim, embed_dim, 1)
+        self.context = nn.Sequential(*(SeparableBlock(embed_dim, dilation) for dilation in (1, 2, 3)))
+        self.gate = SqueezeExcite(embed_dim, rd_channels=embed_dim // 8)  # On the global average of equation 2.
+        self.detail = nn.Sequential(*(SeparableBlock(embed_dim, 1) for _ in range(2)))
+        self.head = nn.Conv2d(embed_dim, embed_dim // 2, 3, padding=1)
+        self.output = nn.Conv2d(embed_dim // 2, 1, 1)
         if absolute:
             nn.init.constant_(self.output.get_parameter("bias"), -2.5)  # Most of an image is empty.
 

@@ -5,19 +5,19 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ...ops.indexing import compact, take
-from ..layers import MLP, EncoderLayer, sine_code, to_map, to_tokens
+from ..layers import MLP, EncoderLayer, sine_position_embedding, to_map, to_tokens
 from ..structures import Windows
 
-_MOST_KEPT_VALUES = 1_000_000  # For a larger input, the backward pass computes the activations again.
+_CHECKPOINT_ABOVE = 1_000_000  # A larger input uses gradient checkpointing.
 
 
 class MWAS(nn.Module):
     """Adds attention within and across the active windows to P3, and leaves the rest of it as it is."""
 
-    def __init__(self, *, width: int, heads: int, feedforward: int) -> None:
+    def __init__(self, *, embed_dim: int, heads: int, feedforward: int) -> None:
         super().__init__()
-        self.place_code = MLP(2, 64, width)
-        self.encoder = EncoderLayer(width, heads, feedforward, nn.ReLU)
+        self.position_embedding = MLP(2, 64, embed_dim)
+        self.encoder = EncoderLayer(embed_dim, heads, feedforward, nn.ReLU)
         self.bucket = 1  # The windows are padded to a multiple of this.
 
     def forward(self, p3: Tensor, windows: Windows) -> Tensor:
@@ -35,7 +35,7 @@ class MWAS(nn.Module):
         tokens = to_tokens(p3)
         x = take(tokens, index).view(*valid.shape, channels)
         within = torch.stack([place_column, place_row], dim=-1) / max(side - 1, 1)
-        position = sine_code(rows, columns, channels) + self.place_code(within)
+        position = sine_position_embedding(rows, columns, channels) + self.position_embedding(within)
 
         x = self._attend(x, position, valid)  # Among the tokens of a window: equations 9-10.
         # Across windows: equations 11-13.
@@ -50,6 +50,6 @@ class MWAS(nn.Module):
         # A group that is all padding attends to itself: a softmax over nothing is NaN in some kernels.
         visible = valid | ~valid.any(-1, keepdim=True)
         inputs = (x.flatten(0, 1), position.flatten(0, 1), visible)
-        if x.requires_grad and x.numel() > _MOST_KEPT_VALUES:  # They would be a tenth of a step's memory.
+        if x.requires_grad and x.numel() > _CHECKPOINT_ABOVE:  # This saves a tenth of a step's memory.
             return checkpoint(self.encoder, *inputs, use_reentrant=False, preserve_rng_state=False).view_as(x)
         return self.encoder(*inputs).view_as(x)

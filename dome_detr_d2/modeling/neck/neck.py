@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from ...errors import UserError
 from ..structures import Pyramid, Size
 from .defe import DeFE
-from .fusion import Fusion
+from .hybrid_encoder import HybridEncoder
 from .mwas import MWAS
 from .windows import WindowSelector
 
@@ -13,7 +13,7 @@ from .windows import WindowSelector
 class Neck(nn.Module):
     """`mwas` may be None, and so may `defe` if nothing reads its windows."""
 
-    def __init__(self, *, defe: DeFE | None, windows: WindowSelector, mwas: MWAS | None, fusion: Fusion) -> None:
+    def __init__(self, *, defe: DeFE | None, windows: WindowSelector, mwas: MWAS | None, fusion: HybridEncoder) -> None:
         super().__init__()
         if defe is None and mwas is not None:
             raise UserError("MWAS needs DeFE's density map: with model.neck.defe=null, set model.neck.mwas=null too.")

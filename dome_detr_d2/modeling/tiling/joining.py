@@ -4,47 +4,27 @@ NMS would not do: half a car has a low IoU with the whole car, and two people si
 tiles' boxes are compared only within the area that both tiles show.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import numpy as np
 import torch
-from detectron2.structures import Boxes, Instances
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ...ops.boxes import iou
+from ...structures.detections import Detections
 from .grid import Tiling
 
 _SAME_OBJECT_IOU = 0.3
-_TRUSTED_INSET = 0.05  # The share of a tile's side from which a box's edge is surely not where the tile cut it.
+_TRUSTED_INSET = 0.05  # A box's edge closer than this share of a tile's side to its border may be a cut.
 _COMPARISONS_AT_ONCE = 2**21
 
 
-@dataclass(slots=True)
-class Sightings:
-    """Detections as arrays: an image can have tens of thousands of tiles, and `Instances` are slow to make."""
-
-    boxes: np.ndarray  # (N, 4) corners in pixels
-    scores: np.ndarray
-    classes: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "Sightings":
-        return Sightings(self.boxes[rows], self.scores[rows], self.classes[rows])
-
-    def to_instances(self, image_size: tuple[int, int]) -> Instances:
-        boxes, scores, classes = map(torch.from_numpy, (self.boxes, self.scores, self.classes))
-        return Instances(image_size, pred_boxes=Boxes(boxes), scores=scores.float(), pred_classes=classes)
-
-
-def join_tiles(found: Sequence[Sightings], tiling: Tiling) -> Sightings:
-    """One image's detections, best first, from each tile's in its own pixels."""
-    tile = np.repeat(np.arange(len(found)), [len(own.scores) for own in found])
+def join_tiles(found: Detections, tiling: Tiling) -> Detections:
+    """One image's detections, best first, from those of its tiles: in the tiles' order, and in their own pixels."""
+    tile, classes, scores = found.images, found.classes, found.scores.astype(np.float32)
     limits = tiling.tiles.astype(np.float32)[tile]
-    boxes = np.concatenate([own.boxes for own in found]) + limits[:, [0, 1, 0, 1]]
+    boxes = found.corners.astype(np.float32) + limits[:, [0, 1, 0, 1]]
     boxes = np.minimum(boxes, limits[:, [2, 3, 2, 3]])  # A tile may have been padded.
-    scores, classes = np.concatenate([own.scores for own in found]), np.concatenate([own.classes for own in found])
-    count, group = _group(Sightings(boxes, scores, classes), tile, tiling)
+    count, group = _group(found, boxes, tiling)
 
     def mean_by_group(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         total = np.bincount(group, values.astype(float) * weights, count)
@@ -54,28 +34,31 @@ def join_tiles(found: Sequence[Sightings], tiling: Tiling) -> Sightings:
     inset = np.where(limits == [0, 0, *tiling.image_size[::-1]], np.inf, np.abs(boxes - limits))
     trust = (inset / (_TRUSTED_INSET * tiling.side)).clip(1e-6, 1) ** 2
     edges = [mean_by_group(boxes[:, i], trust[:, i] * (scores + 1e-6)) for i in range(4)]
-    joined = Sightings(np.stack(edges, axis=1), mean_by_group(scores, trust.min(1)), np.zeros(count, np.int64))
-    joined.classes[group] = classes
+    corners, object_classes = np.stack(edges, axis=1), np.zeros(count, np.int64)
+    object_classes[group] = classes
+    joined = Detections.from_corners(np.zeros(count, int), object_classes, corners, mean_by_group(scores, trust.min(1)))
 
-    # What the tile with the best view of a place did not see is a fragment of something else.
-    centres, cores = (joined.boxes[:, :2] + joined.boxes[:, 2:])[group] / 2, tiling.cores.astype(np.float32)[tile]
+    # Drop a box whose centre lies in the core of none of its tiles: it is a piece of an object that another sees whole.
+    centres, cores = (corners[:, :2] + corners[:, 2:])[group] / 2, tiling.cores.astype(np.float32)[tile]
     keep = np.zeros(count, bool)
     keep[group[((cores[:, :2] <= centres) & (centres < cores[:, 2:])).all(1)]] = True
-    joined = joined[keep & (joined.boxes[:, 2:] > joined.boxes[:, :2]).all(1)]
+    joined = joined[keep & (joined.boxes[:, 2:] > 0).all(1)]
     return joined[np.argsort(-joined.scores, kind="stable")]
 
 
-def _group(found: Sightings, tile: np.ndarray, tiling: Tiling) -> tuple[int, np.ndarray]:
-    """The number of objects, and each detection's."""
-    counts, pairs = np.bincount(tile, minlength=len(tiling.tiles)), tiling.neighbours()
+def _group(found: Detections, corners: np.ndarray, tiling: Tiling) -> tuple[int, np.ndarray]:
+    """The number of objects, and each detection's object index. `corners` are in the image's pixels."""
+    counts, pairs = np.bincount(found.images, minlength=len(tiling.tiles)), tiling.neighbours()
     chunk = counts[pairs].prod(1).cumsum() // _COMPARISONS_AT_ONCE
     first = counts.cumsum() - counts
     chunks = np.split(pairs, np.flatnonzero(np.diff(chunk)) + 1)
-    starts, ends = np.hstack([_link(found, first[some], counts[some], tiling.tiles[some]) for some in chunks])
-    return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (len(tile),) * 2), directed=False)
+    starts, ends = np.hstack([_link(found, corners, first[some], counts[some], tiling.tiles[some]) for some in chunks])
+    return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (len(found),) * 2), directed=False)
 
 
-def _link(found: Sightings, first: np.ndarray, counts: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+def _link(
+    found: Detections, corners: np.ndarray, first: np.ndarray, counts: np.ndarray, tiles: np.ndarray
+) -> np.ndarray:
     """The rows (2, links) of `found` that pairs of tiles match one to one.
 
     Args:
@@ -87,7 +70,7 @@ def _link(found: Sightings, first: np.ndarray, counts: np.ndarray, tiles: np.nda
     def shared_part(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows that reach the shared area, their clipped boxes (4, N), and sorted keys for pair and class."""
         pair, rows = _ranges(first[:, side], counts[:, side])
-        clipped = found.boxes[rows].clip(low[pair], high[pair]).astype(np.float32)
+        clipped = corners[rows].clip(low[pair], high[pair]).astype(np.float32)
         keys = (pair << 32) + found.classes[rows]
         inside = np.flatnonzero((clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1]))
         inside = inside[np.argsort(keys[inside], kind="stable")]
@@ -100,7 +83,7 @@ def _link(found: Sightings, first: np.ndarray, counts: np.ndarray, tiles: np.nda
         meet = (a_boxes[axis, i] < b_boxes[axis + 2, j]) & (b_boxes[axis, j] < a_boxes[axis + 2, i])
         i, j = i[meet], j[meet]
     overlap = iou(torch.from_numpy(a_boxes.T[i]), torch.from_numpy(b_boxes.T[j])).numpy()
-    # With the scores in it, a confident box pairs with the other tile's confident one, not its faint double.
+    # Rank by IoU times both scores, so that a confident box pairs with a confident one, not a low-scoring duplicate.
     order = np.argsort(-overlap * found.scores[a[i]] * found.scores[b[j]], kind="stable")
     order = order[overlap[order] >= _SAME_OBJECT_IOU]
     i, j = _one_to_one(i[order], j[order])
@@ -108,7 +91,7 @@ def _link(found: Sightings, first: np.ndarray, counts: np.ndarray, tiles: np.nda
 
 
 def _ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The members of all ranges in a row: the range that each is in, and its value."""
+    """Concatenates `arange(start, start + length)` for all ranges. Gives each value's range index, and the values."""
     owner = np.repeat(np.arange(len(starts)), lengths)
     return owner, np.arange(len(owner)) + (starts + lengths - lengths.cumsum())[owner]
 

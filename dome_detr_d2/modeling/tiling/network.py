@@ -1,6 +1,7 @@
-"""What runs a batch of tiles."""
+"""The interface for running a batch of tiles, and its PyTorch implementation."""
 
-from typing import Protocol
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from ...errors import UserError
 from ...utils.precision import Precision
-from .. import DomeDETR
-from ..structures import Found
+from ..structures import RawOutputs
+
+if TYPE_CHECKING:
+    from ..meta_arch import DomeDETR
 
 # A CPU is fastest with a batch that its caches can hold, and a GPU with one that fills it.
 BATCH_PIXELS = {"cpu": 640**2, "cuda": 8 * 800**2}
@@ -19,11 +22,11 @@ class Network(Protocol):
     batch_pixels: int
     query_budget: int  # The most queries, and so detections, that a tile can have.
 
-    def __call__(self, tiles: np.ndarray) -> Found:
+    def __call__(self, tiles: np.ndarray) -> RawOutputs:
         """The detections, on the CPU, in RGB tiles (B, height, width, 3) in uint8."""
 
 
-def require_finite(found: Found, source: object) -> Found:
+def require_finite(found: RawOutputs, source: object) -> RawOutputs:
     """A NaN passes no threshold, so it would look like an image without objects."""
     if not (found.scores.isfinite().all() and found.boxes[found.scores > 0].isfinite().all()):
         raise UserError(
@@ -33,20 +36,20 @@ def require_finite(found: Found, source: object) -> Found:
 
 
 class TorchNetwork:
-    """`model` must be in evaluation mode. `source` is what messages call it."""
+    """`model` must be in evaluation mode. No `precision` keeps the caller's. `source` names it in messages."""
 
-    def __init__(self, model: DomeDETR, precision: str = "tf32", source: object = "The model") -> None:
+    def __init__(self, model: "DomeDETR", precision: str | None = None, source: object = "The model") -> None:
         self.model = model
-        self.precision = Precision.choose(precision, model.device)
+        self.precision = Precision.choose(precision, model.device) if precision else None
         self.source = source
         if model.device.type == "cuda":
             model.pad_counts()
         self.batch_pixels = BATCH_PIXELS[model.device.type]
         self.query_budget = model.queries.budget
 
-    def __call__(self, tiles: np.ndarray) -> Found:
+    def __call__(self, tiles: np.ndarray) -> RawOutputs:
         images = self.to_device(tiles)
-        with self.precision.products(), self.precision.autocast():
+        with self.precision.inference() if self.precision else nullcontext():
             return require_finite(self.model.detect(images).cpu(), self.source)
 
     def to_device(self, tiles: np.ndarray) -> Tensor:

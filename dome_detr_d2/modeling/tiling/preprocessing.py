@@ -1,4 +1,4 @@
-"""How a model wants to see an image. Checkpoints carry this, so that prediction matches training."""
+"""Band selection, tiling and resizing. Checkpoints store these, so that prediction matches training."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ...errors import UserError
-from ...io.bands import Rendering
+from ...io.bands import BandSelection
 
 SMALLEST_TILE = 32
 
@@ -21,7 +21,7 @@ def as_size(sides: Sides) -> tuple[int, int]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preprocessing(Rendering):
+class Preprocessing(BandSelection):
     """
     Attributes:
         size: that of the images that the model was trained on, or exported for.
@@ -47,7 +47,7 @@ class Preprocessing(Rendering):
             raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
 
     def for_input(self, size: tuple[int, int]) -> "Preprocessing":
-        """For a network that takes only this size. Objects reach it at the scale that they did before."""
+        """A copy for a network with a fixed input `size`. Tiles are sized so that objects keep their scale."""
         scales = np.divide(as_size(self.tile), as_size(self.size)) if self.stretch else 1
         tile = np.multiply(size, scales).round().astype(int).tolist()
         return replace(self, size=list(size), tile=tile if any(tile) else 0)
@@ -64,3 +64,6 @@ class Preprocessing(Rendering):
         if height < rows or width < columns:
             tile = np.pad(tile, [(0, max(rows - height, 0)), (0, max(columns - width, 0)), (0, 0)])
         return tile, (tile.shape[0], tile.shape[1])
+
+
+WHOLE_IMAGES = Preprocessing(size=SMALLEST_TILE, stretch=False, tile=0, overlap=0.25)

@@ -75,12 +75,12 @@ def check_named_folders(members: Members, labelled: Collection[PurePath], root: 
         for split, own in members.items()
     }
     are_folds = sum(bool(_FOLD.search(str(folder))) for folder in folders.get("val", [])) > 1
-    for split in filter(folders.__contains__, SPLITS):
-        _check_parts(split, folders[split], are_folds, root, problems)
+    for split in SPLITS:
+        _check_parts(split, folders.get(split, []), are_folds, root, problems)
 
 
 def _check_parts(split: str, parts: list[PurePath], are_folds: bool, root: Path, problems: Problems) -> None:
-    """train_day and train_night make up one split, but train_old is no part of train, nor is one fold of another."""
+    """Accepts train_day with train_night as one split. Refuses train with train_old, and cross-validation folds."""
     by_parent = defaultdict(list)
     for part in parts:
         by_parent[part.parent].append(part)
@@ -101,7 +101,7 @@ def images_by_split(members: Members) -> dict[str, set[PurePath]]:
 
 
 def assign(members: Members, problems: Problems) -> Assignment:
-    """Puts each image in one split. Train gives up those that it shares, unless that would leave it none."""
+    """Puts each image in one split. An image in several leaves train, unless train would then be empty."""
     images = images_by_split(members)
     order = [split for split in ("val", "test", "train") if split in images]
     if "train" in images and images["train"] <= images.get("val", set()) | images.get("test", set()):

@@ -60,11 +60,11 @@ class CocoReader:
     Args:
         texts: text files, of which those such as `train.txt` divide a single COCO file that is named after no split.
         chosen: whether the user named the one file, instead of its folder.
-        declared: what the YAML files say, which divides such a file before any list does.
+        declared: the YAML files, whose splits take precedence over those of `texts`.
     """
 
     format = "COCO"
-    is_declared = True
+    is_declared = True  # A COCO file lists its images, as a YAML file does.
 
     def __init__(
         self,
@@ -96,8 +96,8 @@ class CocoReader:
 
         folders = {image.parent for image in listed}
         for image in images:
-            is_theirs = image in listed or (self._chosen and image.parent not in folders)
-            if not is_theirs and not is_our_picture(inventory.path(image)):
+            is_expected = image in listed or (self._chosen and image.parent not in folders)
+            if not is_expected and not is_our_picture(inventory.path(image)):
                 self.problems.note("images that no COCO file lists, left out", image)
         return self._divide(splits[UNSPLIT]) if UNSPLIT in splits else splits
 
@@ -139,7 +139,7 @@ class CocoReader:
         for record, file in zip(listed, files, strict=True):
             if file is None:
                 split.problems.note("listed images that are not in the folder, left out", record["file_name"])
-            elif file in records:  # Apart, each entry would teach the other's objects as background.
+            elif file in records:  # Each entry alone would teach the other's objects as background.
                 split.problems.note("images that are listed twice, joined", record["file_name"])
                 for key in record.keys() & {"annotations", "ignored_regions"}:
                     records[file].setdefault(key, []).extend(record[key])
@@ -161,7 +161,7 @@ class CocoReader:
         self.problems.include(whole.problems)
         splits: dict[str, Split] = {}
         for image, record in zip(images, whole.records, strict=True):
-            # Without a list for train, it has whatever the other lists leave.
+            # If no list is for train, the unlisted images are.
             if split := assignment.split_by_image.get(image, None if "train" in assignment.names else "train"):
                 splits.setdefault(assignment.names.get(split, split), Split([], whole.classes)).records.append(record)
             else:

@@ -1,9 +1,9 @@
-"""What a dataset says of itself: in YOLO's YAML file, Darknet's .data file, or a list of class names."""
+"""Parses the files that describe a dataset: YOLO's YAML file, Darknet's .data file, or a list of class names."""
 
 import math
 import re
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -102,12 +102,9 @@ def _whole_number(value: object, key: str) -> int:
     return int(found[0])
 
 
-def is_name_list(file: PurePath) -> bool:
-    return file.name.lower() in _NAME_LISTS or file.suffix.lower() == ".names"
-
-
 def find_name_lists(inventory: Inventory) -> list[Declaration]:
-    lists = [read_name_list(inventory.path(file)) for file in sorted(filter(is_name_list, inventory.files), key=_depth)]
+    files = [file for file in inventory.files if file.name.lower() in _NAME_LISTS or file.suffix.lower() == ".names"]
+    lists = [read_name_list(inventory.path(file)) for file in sorted(files, key=lambda file: len(file.parts))]
     return [declaration for declaration in lists if declaration.names]
 
 
@@ -121,7 +118,3 @@ def read_name_list(path: Path) -> Declaration:
     if len(lines) == 1:
         lines = [name.strip(" \"'") for name in lines[0].strip("[],").split(",")]
     return Declaration(path, dict(enumerate(lines)))
-
-
-def _depth(file: PurePath) -> int:
-    return len(file.parts)

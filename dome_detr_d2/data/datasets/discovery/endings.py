@@ -18,7 +18,7 @@ def parts_of(path: PurePath | str) -> Parts:
 
 
 class Endings(Generic[T]):
-    """A look-up takes no longer when thousands of paths end in one name, as the frames of flights do."""
+    """An index of paths by their last parts. It stays fast when thousands share a file name, as video frames do."""
 
     def __init__(self) -> None:
         self._items: dict[Parts, dict[T, None]] = defaultdict(dict)

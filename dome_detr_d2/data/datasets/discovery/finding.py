@@ -1,19 +1,24 @@
-"""From what the user names to the labels that are meant."""
+"""Finds the labels at the path that the user names, and chooses one set if there are several."""
 
 from pathlib import Path, PurePath
 
+import numpy as np
+
 from ....errors import UserError
 from ....io.files import comparable, read_json
-from ..records import Problems
+from ....structures.classes import plain_name
+from ..records import Problems, box_array, objects_of
 from ..splits import split_of
-from .choosing import Reader, choose
 from .coco_folder import CocoReader, find_coco_files, folder_around
 from .declaration import SUFFIXES, Declaration, read_declaration
-from .declared import Declared, find_declarations
+from .declared import Declared, base_folder, find_declarations, lie_outside
 from .inventory import Inventory
 from .label_files import LabelFiles
-from .label_folder import label_readers
-from .places import base_folder, lie_outside
+from .label_folder import LabelReader, label_readers
+
+Reader = CocoReader | LabelReader
+
+_TOLERANCE = 1.5  # In pixels. Converters round, and some count from 1.
 
 
 def find_labels(path: Path, images: Path | None, problems: Problems) -> tuple[Inventory, Reader | None]:
@@ -53,7 +58,7 @@ def _search(inventory: Inventory, chosen: Declaration | None, problems: Problems
     if declared and (files.by_format or not coco):
         readers += label_readers(files, inventory, declared)
 
-    reader = choose(readers, inventory.root) if readers else None
+    reader = _choose(readers, inventory.root) if readers else None
     _note_unused(files, set(reader.labels if reader else ()), inventory, problems)
     return reader
 
@@ -67,3 +72,58 @@ def _note_unused(files: LabelFiles, used: set[PurePath], inventory: Inventory, p
     for reason, members in reasons.items():
         for file in (file for file in members if file not in used):
             problems.note(reason, file)
+
+
+def _choose(readers: list[Reader], root: Path) -> Reader:
+    """The first of `readers`. They must agree, since we cannot guess which is current.
+
+    Leftovers are ignored: undeclared labels for less than half of the images that the largest set labels.
+    """
+    if len(readers) == 1:
+        return readers[0]
+    try:
+        images = {reader: set(reader.images) for reader in readers}
+        most = max(images.values(), key=len)
+        readers = [r for r in readers if r.is_declared or 2 * len(images[r]) >= len(most) or not images[r] <= most]
+        faults = [(other, _difference(readers[0], other)) for other in readers[1:]]
+    except UserError as error:
+        raise _conflict(readers[0], readers[1], root, f"and one of them cannot be read ({error})") from error
+    for other, image in faults:
+        if image:
+            raise _conflict(readers[0], other, root, f"which differ for {image}")
+    return readers[0]
+
+
+def _conflict(one: Reader, other: Reader, root: Path, why: str) -> UserError:
+    return UserError(
+        f"{root} has {one}, and {other}, {why}. Instead of the folder, name the YAML file, the COCO file or the "
+        "labels' own folder, with the images' folder as --images or dataset.images. Or move the stale labels away."
+    )
+
+
+def _difference(one: Reader, other: Reader) -> str | None:
+    """An image that the two give different objects or put in different splits."""
+    ours, theirs = _objects(one), _objects(other)
+    for image in ours | theirs:
+        if image not in ours or image not in theirs:
+            return image
+        (split, names, boxes), (their_split, their_names, their_boxes) = ours[image], theirs[image]
+        same_classes = names == their_names or all(map(str.isdecimal, their_names))  # YOLO's may have no names.
+        same_boxes = boxes.shape == their_boxes.shape and np.abs(boxes - their_boxes).max() <= _TOLERANCE
+        if not (same_classes and same_boxes and their_split in (split, None)):
+            return image
+    return None
+
+
+def _objects(reader: Reader) -> dict[str, tuple[str | None, list[str], np.ndarray]]:
+    """The split, the class names and the coordinates of each image that has objects, whatever their order."""
+    return {
+        record["file_name"]: (
+            split_of(name),
+            sorted(plain_name(split.classes.names[item["category_id"]]) for item in objects),
+            np.sort(box_array(objects), axis=0),
+        )
+        for name, split in reader.splits.items()
+        for record in split.records
+        if (objects := objects_of(record))
+    }

@@ -10,16 +10,16 @@ from ..records import Problems
 
 
 def normal(path: Path) -> Path:
-    """Absolute and without "..", but with its links, whose names the user chose."""
+    """Absolute and without "..". Symlinks are not resolved, since their names may give the split."""
     return Path(os.path.normpath(path.expanduser().absolute()))
 
 
 class Inventory:
-    """Files go by their paths from `root`, so that no folder above the dataset can name a split.
+    """Files are named by their paths relative to `root`, so that no folder above the dataset can name a split.
 
     Args:
         image_folder: if given, only the images in it count. It may lie outside `root`.
-        problems: is told of what cannot be listed.
+        problems: collects the folders and links that cannot be listed.
     """
 
     def __init__(self, root: Path, image_folder: Path | None, problems: Problems) -> None:
@@ -49,13 +49,8 @@ class Inventory:
     def with_suffix(self, *suffixes: str) -> list[PurePath]:
         return [file for file in self.files if file.suffix.lower() in suffixes]
 
-    def images(self) -> list[PurePath]:
-        return self._in_image_folder(self.with_suffix(*IMAGE_SUFFIXES))
-
-    def unread_images(self) -> list[PurePath]:
-        return self._in_image_folder(self.with_suffix(*UNREAD_IMAGE_SUFFIXES))
-
-    def _in_image_folder(self, files: list[PurePath]) -> list[PurePath]:
+    def images(self, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[PurePath]:
+        files = self.with_suffix(*suffixes)
         if self.image_folder is None:
             return files
         inside = {folder for folder in {f.parent for f in files} if self.path(folder).is_relative_to(self.image_folder)}

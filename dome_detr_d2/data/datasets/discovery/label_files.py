@@ -12,8 +12,8 @@ from .inventory import Inventory
 from .pairing import label_stems
 
 READERS = {"Pascal VOC": voc, "VisDrone": visdrone, "DOTA": dota, "YOLO": yolo}
-_FILES_TO_TELL_BY = 25
-_ROWS_TO_TELL_BY = 3
+_FILES_TO_SAMPLE = 25
+_ROWS_TO_SAMPLE = 3
 
 
 class LabelFiles:
@@ -36,11 +36,11 @@ class LabelFiles:
         self.strays: list[PurePath] = []
         for members in folders.values():
             paired = [file for file in members if comparable(file.stem) in stems]
-            # Beside the labels lie a README or a list of classes, and labels whose image is gone.
+            # A file without an image is a label only if it has a label's rows: it may be a README or a class list.
             orphans = [f for f in members if comparable(f.stem) not in stems and _format_of(inventory.path(f))]
             formats = filter(None, (_format_of(inventory.path(file)) for file in paired))
-            # Most files decide, so that a faulty row is then reported as faulty.
-            votes = Counter(islice(formats, _FILES_TO_TELL_BY)).most_common(1)
+            # The majority sets the folder's format, so that a faulty file is reported, not taken for another format.
+            votes = Counter(islice(formats, _FILES_TO_SAMPLE)).most_common(1)
             (found[votes[0][0]] if votes else self.unclear if paired else self.strays).extend(paired + orphans)
         self.by_format = {kind: files for kind, files in found.items() if files}
         self.texts = sorted(set(inventory.with_suffix(".txt")).difference(self.unclear, self.strays, *found.values()))
@@ -57,7 +57,7 @@ def _format_of(path: Path) -> str | None:
         return "Pascal VOC" if voc.fits(path) else None
     kind = None
     with suppress(UserError):  # Reading it as labels will report this.
-        for i, row in enumerate(islice(text.read_rows(path), _ROWS_TO_TELL_BY)):
+        for i, row in enumerate(islice(text.read_rows(path), _ROWS_TO_SAMPLE)):
             if dota.fits(row.fields) or visdrone.fits(row.fields):
                 return "DOTA" if dota.fits(row.fields) else "VisDrone"
             if yolo.fits(row.fields):

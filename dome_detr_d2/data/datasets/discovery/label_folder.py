@@ -21,7 +21,7 @@ from .label_files import READERS, LabelFiles
 from .naming import name_classes
 from .pairing import pair_labels, yolo_label_folder
 
-_BOXES = {"YOLO": "the centre", "VisDrone": "the top left corner"}  # The formats that give a point and a size.
+_BOX_ORIGINS = {"YOLO": "the centre", "VisDrone": "the top left corner"}  # The formats that give a point and a size.
 
 
 class LabelReader:
@@ -32,14 +32,11 @@ class LabelReader:
     ) -> None:
         self.format, self.labels, self.problems = kind, labels, Problems()
         self._texts, self._inventory, self._declared = texts, inventory, declared
-        self._images = inventory.images()
+        self._all_images = inventory.images()
         wanted = declared.assignment.split_by_image if declared.assignment else None
-        self.label_of = pair_labels(labels, self._images, inventory, wanted)
+        self.label_of = pair_labels(labels, self._all_images, inventory, wanted)
+        self.images = self.label_of.keys()
         self.is_declared = declared.source is not None
-
-    @property
-    def images(self) -> Collection[PurePath]:
-        return self.label_of.keys()
 
     def __str__(self) -> str:
         declared = f" that {self._declared.source.name} declares" if self._declared.source else ""
@@ -55,7 +52,7 @@ class LabelReader:
         for key in ("train", "val"):
             if self.is_declared and key in assignment.names and key not in labelled:
                 raise UserError(f"{self._declared.source}: no image that it gives for {key} has a label file.")
-        split_by_image = assignment.split_by_image if labelled else dict.fromkeys(self._images, UNSPLIT)
+        split_by_image = assignment.split_by_image if labelled else dict.fromkeys(self._all_images, UNSPLIT)
         splits = {key: Split([], Classes((), ())) for key in labelled or [UNSPLIT]}
 
         declarations = self._declarations()
@@ -84,21 +81,24 @@ class LabelReader:
 
     def _check_meaning(self, records: list[Record], sources: list[Path]) -> None:
         check_doubts(records)
-        if self.format in _BOXES and (i := first_with_corners(records, centred=self.format == "YOLO")) is not None:
+        if (
+            self.format in _BOX_ORIGINS
+            and (i := first_with_corners(records, centred=self.format == "YOLO")) is not None
+        ):
             raise UserError(
                 f"{sources[i]}: its boxes and others leave their images, and all would fit as two corners. "
-                f"{self.format}'s rows have {_BOXES[self.format]}, then the width and height. Convert them."
+                f"{self.format}'s rows have {_BOX_ORIGINS[self.format]}, then the width and height. Convert them."
             )
 
     def _images_to_read(
         self, split_by_image: dict[PurePath, str], splits: dict[str, Split]
     ) -> Iterator[tuple[PurePath, str]]:
-        """Each with its split. The others are noted."""
+        """The images to read, each with its split. Those left out are noted as problems."""
         backgrounds = self._backgrounds(split_by_image)
         partly_given = {
             above for folder in {image.parent for image in split_by_image} for above in (folder, *folder.parents)
         }
-        for image in self._images:
+        for image in self._all_images:
             key, is_known = split_by_image.get(image, ""), image in self.label_of or image in backgrounds
             if image not in self.label_of and is_our_picture(self._inventory.path(image)):
                 continue
@@ -123,14 +123,14 @@ class LabelReader:
     def _undeclared_splits(self) -> Assignment:
         root, label_of = self._inventory.root, self.label_of
         folders = {image.parent for image in label_of}
-        images = [image for image in self._images if image.parent in folders]
+        images = [image for image in self._all_images if image.parent in folders]
         listed = listed_members(self._inventory, self._texts, images, self.problems)
         in_lists = set[PurePath]().union(*images_by_split(listed).values())
         # A folder's name counts only for a split that has no list.
         named = members_by_name(label_of, (image for image in images if image not in in_lists))
         named = {split: own for split, own in named.items() if split not in listed}
         check_named_folders(named, label_of, root, self.problems)
-        if listed and "train" not in listed | named:  # Then it has whatever the others leave.
+        if listed and "train" not in listed | named:  # The remaining images are then for training.
             rest = set(images).difference(in_lists, *images_by_split(named).values())
             listed["train"] = {PurePath(): rest}
         assignment = assign(named | listed, self.problems)
@@ -149,7 +149,7 @@ class LabelReader:
     def _backgrounds(self, split_by_image: dict[PurePath, str]) -> Collection[PurePath]:
         """The images for which a missing label file means no objects, as in YOLO's format only.
 
-        They lie among labelled images or are declared, but one with the name of a labelled image may be its mask.
+        These are the images beside labelled ones, and declared ones unless named like a labelled image, as masks are.
         """
         if self.format != "YOLO":
             return ()
@@ -158,13 +158,13 @@ class LabelReader:
         declared = split_by_image if self.is_declared else {}
         return {
             image
-            for image in self._images
+            for image in self._all_images
             if image.parent in folders or (image in declared and comparable(image.stem) not in stems)
         }
 
     def _note_unused_labels(self, split_by_image: dict[PurePath, str], splits: dict[str, Split]) -> None:
         unused = sorted(set(self.labels) - set(self.label_of.values()))
-        left_out = {comparable(image.stem) for image in self._images if image not in split_by_image}
+        left_out = {comparable(image.stem) for image in self._all_images if image not in split_by_image}
         for label in unused:
             if not (self.is_declared and comparable(label.stem) in left_out):  # Else its image is noted already.
                 split = splits.get(split_of(label.parent) or UNSPLIT)
@@ -175,7 +175,7 @@ def label_readers(files: LabelFiles, inventory: Inventory, declared: Declared) -
     """One for each format whose files label images. A YAML file declares YOLO's, if there are any."""
     labels = {kind: files.of(kind) for kind in files.by_format}
     if declared.assignment and "YOLO" in labels:
-        # What lies where YOLO looks is read as YOLO's, so that rows of another kind are refused, not passed over.
+        # Every file in YOLO's label folders is read as YOLO's, so that another format there is refused, not skipped.
         usual = set(map(yolo_label_folder, {image.parent for image in declared.assignment.split_by_image}))
         misfits = {file for kind in ("VisDrone", "DOTA") for file in labels.get(kind, []) if file.parent in usual}
         reader = LabelReader("YOLO", sorted(misfits.union(labels["YOLO"])), files.texts, inventory, declared)

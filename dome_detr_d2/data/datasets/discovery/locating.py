@@ -32,7 +32,7 @@ class ImageLocator:
         return bool(self._all.closest(parts_of(name)[-1:])[0])
 
     def locate(self, names: list[str], source: PurePath, split: str | None) -> list[PurePath | None]:
-        """The image for each name that `source` lists for `split`, or None. No image stands in for a missing one."""
+        """The image for each name that `source` lists for `split`. A missing one gives None, never a namesake."""
         listed = [PureWindowsPath(name if self.has(name) else _path_in_url(name)) for name in names]
         keys = list(map(parts_of, listed))
         has_own_folder = split and any(self._of_split[split].closest(key)[0] for key in keys)
@@ -41,7 +41,7 @@ class ImageLocator:
             for path, key in zip(listed, keys, strict=True)
         ]
 
-        # Flights repeat names such as 0001.jpg. Of the listed paths that lead to one file, the most alike owns it.
+        # Flights repeat names such as 0001.jpg. If several listed paths lead to one file, the closest match gets it.
         claims: dict[PurePath, dict[PurePath, int]] = defaultdict(dict)
         for path, (shared, file) in zip(listed, found, strict=True):
             if file is not None:
@@ -56,7 +56,7 @@ class ImageLocator:
             if (in_own_folder := self._of_split[split].closest(key))[0] and split_of(listed.parent) != split:
                 return in_own_folder[0], self._choose(in_own_folder[1], listed, source)
             shared, files = in_own_folder if in_own_folder[0] else self._of_split[None].closest(key)
-        # A list beats a folder's name. A COCO file does not, since its boxes could end up on a namesake.
+        # A list may take an image from another split's folder. A COCO file may not: its boxes could land on a namesake.
         if not files and self._by_stem and len(key) == 1 and len((anywhere := self._all.closest(key))[1]) == 1:
             shared, files = anywhere
         if not files or self._folders.closest(key[:-1])[0] >= shared:  # The listed folder is here, without the image.
@@ -71,7 +71,7 @@ class ImageLocator:
         if len(listed.parts) > 1 and (from_root := PurePath(listed.as_posix())) in files:
             return from_root
         ranks = {file: (shared_ending(file, listed), file.parent == source.parent) for file in files}
-        best = _highest(ranks)
+        best = top_ranked(ranks)
         best = [file for file in best if not is_our_picture(self._inventory.path(file))] or best
         if len(best) > 1:
             raise UserError(
@@ -81,8 +81,8 @@ class ImageLocator:
         return best[0]
 
     def _owner(self, file: PurePath, claims: dict[PurePath, int], source: PurePath) -> PurePath:
-        owner, *rivals = _highest(claims)
-        if rivals and any(parts_of(rival) != parts_of(owner) for rival in rivals):
+        owner, *rivals = top_ranked(claims)
+        if any(parts_of(rival) != parts_of(owner) for rival in rivals):
             raise UserError(
                 f"{self._inventory.path(source)}: {file} could be {owner.as_posix()} or {rivals[0].as_posix()}. "
                 "Put each image in the folder that it is listed with."
@@ -90,7 +90,7 @@ class ImageLocator:
         return owner
 
 
-def _highest(ranks: dict) -> list:
+def top_ranked(ranks: dict) -> list:
     highest = max(ranks.values())
     return [item for item, rank in ranks.items() if rank == highest]
 

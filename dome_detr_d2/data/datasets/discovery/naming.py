@@ -14,7 +14,7 @@ def name_classes(splits: list[Split], kind: str, declarations: list[Declaration]
     """The readers leave a class's number or name in `category_id`. This makes it an index into `classes`."""
     used: Counter[Any] = sum((split.class_counts() for split in splits), Counter())
     if kind == "VisDrone":
-        _check_visdrones(declarations)
+        _check_visdrone_names(declarations)
         classes, index_of = VISDRONE_CLASSES, {i: i for i in range(len(VISDRONE_CLASSES))}
     elif kind == "YOLO":
         names = dict(sorted(_yolo_names(declarations, used, problems).items()))
@@ -49,7 +49,7 @@ def _yolo_names(declarations: list[Declaration], used: Collection[int], problems
                     f"{first.source} and {declaration.source} name the classes differently: {i} is "
                     f"{first.names[i]!r} or {name!r}. Keep one, or name a YAML file instead of the folder."
                 )
-    # A YAML file's classes are all that there are.
+    # A YAML file gives the complete set of classes, whereas a list of names may be partial.
     complete = next((item for item in declarations if item.count or (item.names and item.places)), None)
     numbers = (complete.names or range(complete.count or 0)) if complete else first_to_name or used
     names = {i: first_to_name[i].names[i] if i in first_to_name else str(i) for i in numbers}
@@ -70,7 +70,7 @@ def _yolo_names(declarations: list[Declaration], used: Collection[int], problems
     return names
 
 
-def _check_visdrones(declarations: list[Declaration]) -> None:
+def _check_visdrone_names(declarations: list[Declaration]) -> None:
     """VisDrone's rows always mean its classes. A list may spell some otherwise, or add the unscored ones."""
     known = set(map(plain_name, VISDRONE_CLASSES.names))
     for declaration in declarations:

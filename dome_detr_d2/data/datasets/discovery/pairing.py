@@ -1,6 +1,6 @@
 """Finds the label file of each image, which has its stem.
 
-Flights repeat names such as 0001.jpg, so folders are paired first, and another folder's image never stands in.
+Flights repeat names such as 0001.jpg, so folders are paired first, and files only within paired folders.
 """
 
 import re
@@ -16,6 +16,7 @@ from ....io.files import comparable
 from ....io.pictures import is_our_picture
 from ..splits import is_split_word, split_of
 from .inventory import Inventory
+from .locating import top_ranked
 
 _FOR_IMAGES = re.compile(r"image|img|photo|pic|frame", re.IGNORECASE)
 
@@ -61,7 +62,7 @@ def pair_labels(
         for stem, files in chain.from_iterable(label_folders[folder].items() for folder in own):
             for label in files:
                 options = [image for image in by_stem[stem] if _may_pair(label.parent, image.parent)]
-                if options and label_of.setdefault(image := _only_best(options, label, inventory), label) != label:
+                if options and label_of.setdefault(image := _best_match(options, label, inventory), label) != label:
                     raise UserError(
                         f"{inventory.root}: both {label_of[image]} and {label} could label {image}. Keep one, or name "
                         "the labels' own folder, with the images' folder as --images or dataset.images."
@@ -117,12 +118,11 @@ def _may_pair(labels: PurePath, images: PurePath) -> bool:
     return split_of(labels) == split_of(images) or None in (split_of(labels), split_of(images))
 
 
-def _only_best(images: list[PurePath], label: PurePath, inventory: Inventory) -> PurePath:
+def _best_match(images: list[PurePath], label: PurePath, inventory: Inventory) -> PurePath:
     if len(images) == 1:
         return images[0]
-    ranks = {image: (not is_our_picture(inventory.path(image)), *_likeness(label, image)) for image in images}
-    highest = max(ranks.values())
-    best = [image for image, rank in ranks.items() if rank == highest]
+    ranks = {image: (not is_our_picture(inventory.path(image)), *_match_rank(label, image)) for image in images}
+    best = top_ranked(ranks)
     if len(best) > 1:
         raise UserError(
             f"{inventory.path(label)} could belong to {best[0]} or {best[1]}. Remove or rename one, or name the "
@@ -131,8 +131,8 @@ def _only_best(images: list[PurePath], label: PurePath, inventory: Inventory) ->
     return best[0]
 
 
-def _likeness(label: PurePath, image: PurePath) -> tuple[bool, int, bool, bool]:
-    """What tells a photo from its mask or preview, and the flight 1/2 from 2/1."""
+def _match_rank(label: PurePath, image: PurePath) -> tuple[bool, int, bool, bool]:
+    """Ranks images with the label's stem: a photo above its mask or preview, and for 1/2/a.txt, 1/2/ above 2/1/."""
     own, other = _names(label.parent), _names(image.parent)
     extra = {part.casefold() for part in image.parent.parts if not is_split_word(part)}.difference(own)
     in_order = [name for name in own if name in other] == [name for name in other if name in own]

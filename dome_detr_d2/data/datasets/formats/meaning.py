@@ -1,4 +1,4 @@
-"""Numbers that fit a format but evidently mean something else. One box cannot show that, but a split's boxes can."""
+"""Detects labels that parse but follow another box convention, which takes a whole split's boxes to show."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,11 @@ import numpy as np
 from ....errors import UserError
 from ..records import Record, box_array
 
-_FEWEST_TO_TELL_BY = 3
+_FEWEST_MISFITS = 3
 
 
 def check_doubts(records: Sequence[Record]) -> None:
-    """Takes each annotation's `doubt`, a message if its row can be read otherwise. Refuses if most have one."""
+    """Removes each annotation's `doubt`, the error for an ambiguous row, and raises the first if most have one."""
     doubts = [item.pop("doubt", None) for record in records for item in record["annotations"]]
     if 4 * sum(map(bool, doubts)) > 3 * len(doubts):
         raise UserError(next(filter(None, doubts)))
@@ -31,5 +31,5 @@ def first_with_corners(records: Sequence[Record], *, centred: bool = False) -> i
         return None
     areas = np.array([item.get("area", np.nan) for _, item in owned])
     by_area = np.isclose(areas, (sides - written).prod(1)) & ~np.isclose(areas, sides.prod(1))
-    telling = by_area | ((starts + sides > sizes + 1) | (starts < -1)).any(1)
-    return owned[telling.argmax()][0] if telling.sum() >= max(_FEWEST_TO_TELL_BY, len(owned) / 4) else None
+    misfits = by_area | ((starts + sides > sizes + 1) | (starts < -1)).any(1)
+    return owned[misfits.argmax()][0] if misfits.sum() >= max(_FEWEST_MISFITS, len(owned) / 4) else None

@@ -94,7 +94,7 @@ def _is_heading(line: str) -> bool:
 
 
 def _is_title(line: str) -> bool:
-    """Words, and too few values for a faulty row: no class number in front, no box, and one fraction at most."""
+    """Whether a line is prose, not a faulty row: it has words, no number in front, and few numbers or fractions."""
     text = _DATE.sub("", line).lstrip(" \t\"'([{-")
     values = _VALUE.findall(text)
     few = len(values) < _FEWEST_NUMBERS - 1 and sum("." in value for value in values) < 2

@@ -61,7 +61,7 @@ def files_by_stem(folder: Path, suffixes: tuple[str, ...] = (".txt",)) -> dict[s
 
 
 def read_annotations(folder: Path) -> Split:
-    """One record for each file, whose stem is its `image_id`. It knows nothing of the images yet."""
+    """One record for each file, whose stem is its `image_id`. The images are not opened."""
     split = Split([], VISDRONE_CLASSES)
     for stem, file in files_by_stem(folder).items():
         split.records.append(_record(stem))

@@ -9,16 +9,7 @@ from ..records import Problems, Record, around_turned, enclosing_box, make_annot
 from .text import numbers
 
 _SHAPES = {"bndbox", "robndbox", "rotated_bndbox", "xmin", "box", "bbox", "polygon", "points"}
-_FLAGS = {
-    "": False,
-    "0": False,
-    "false": False,
-    "no": False,
-    "unspecified": False,
-    "1": True,
-    "true": True,
-    "yes": True,
-}
+_TRUE, _FALSE = ("1", "true", "yes"), ("", "0", "false", "no", "unspecified")
 
 
 def fits(path: Path) -> bool:
@@ -47,18 +38,19 @@ def read_labels(path: Path, record: Record, problems: Problems) -> None:
             raise UserError(f"{path}, object {number}: it needs a name, and one bndbox of four numbers.")
         if any(numbers([item.findtext("bndbox/angle") or ""])):
             raise UserError(f"{path}, object {number}: its bndbox has an angle. Give the upright box around it.")
-        if (difficult := _FLAGS.get((item.findtext("difficult") or "").strip().lower().removesuffix(".0"))) is None:
+        difficult = (item.findtext("difficult") or "").strip().lower().removesuffix(".0")
+        if difficult not in _TRUE + _FALSE:
             raise UserError(f"{path}, object {number}: difficult must be 0 or 1.")
         box = enclosing_box(corners[::2], corners[1::2])
         if degrees := numbers([item.findtext("attributes/attribute[name='rotation']/value") or ""]):
             box = around_turned(box, *degrees)
-        record["annotations"].append(make_annotation(box, name, difficult=difficult))
+        record["annotations"].append(make_annotation(box, name, difficult=difficult in _TRUE))
 
 
 def _parse(path: Path) -> ElementTree.Element:
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError, OSError) as error:  # Some are for the declared encoding.
+    except (ElementTree.ParseError, ValueError, LookupError, OSError) as error:  # A bad encoding raises some.
         raise UserError(f"Cannot read {path} as XML: {error}.") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()

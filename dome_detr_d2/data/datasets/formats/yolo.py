@@ -5,7 +5,7 @@ from pathlib import Path
 from ..records import Problems, Record, enclosing_box, make_annotation
 from . import text
 
-_TOO_LARGE = 2  # Boxes may leave the image a little. From here on, a number is no share.
+_TOO_LARGE = 2  # Boxes may leave the image a little. A number this large is not normalised.
 _MARGIN = 0.02  # How far rounding, or a careless hand, moves a point.
 _NO_POLYGON = (
     "this is neither a box nor a polygon. Remove scores, angles and track numbers after the box, or declare "
@@ -66,11 +66,11 @@ def _starts_with_a_box(values: list[float]) -> bool:
 
     steps = (step for step in (2, 3) if len(rest) % step == 0)  # Each may be followed by its visibility.
     has_keypoints = any(all(map(is_keypoint, rest[::step], rest[1::step])) for step in steps)
-    # A small polygon's second point lies with the others, but a box's size has no reason to.
+    # If (w, h), read as a point, lies in the box too, the row is more likely a small polygon.
     return _is_inside(values[:4]) and not is_keypoint(w, h) and (len(rest) == 2 or has_keypoints)
 
 
 def _is_polygon(values: list[float], among_polygons: bool) -> bool:
-    """A tracker's box, score and track number are as many numbers as a triangle, but one of them is whole."""
+    """Six numbers are a triangle, or a box with a score and a track id. A whole number at the end suggests an id."""
     could_be_tracked = len(values) == 6 and any(value.is_integer() for value in values[4:]) and not among_polygons
     return len(values) % 2 == 0 and max(map(abs, values)) < _TOO_LARGE and not could_be_tracked

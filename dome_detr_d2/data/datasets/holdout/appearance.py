@@ -28,7 +28,7 @@ _CORRELATIONS_AT_ONCE, _TEXTURES_AT_ONCE = 2**23, 512
 
 @dataclass
 class Thumbnails:
-    """Both are all zero for an image that is blank or cannot be read, which is then like no other."""
+    """Small grey versions of images. Those of a blank or unreadable image are all zero, and match nothing."""
 
     coarse: np.ndarray  # (images, 16, 16), each with a mean of 0 and a norm of 1
     # (images, 64, 64): the sign of each pixel against those around it. Unlike grey values, it is not ruled by one
@@ -47,7 +47,7 @@ class Thumbnails:
         return Thumbnails(self.coarse[:count], self.texture[:count], self.errors[:count])
 
     def phases(self) -> np.ndarray:
-        """A number from 0 to 1 for each image, or NaN for a blank one: the phase of its longest diagonal wave.
+        """A perceptual hash from 0 to 1 for each image, or NaN if blank: the phase of Fourier coefficient (1, 1).
 
         Unrelated images spread evenly. A copy, resized or recompressed, and a video's next frame get nearly the same.
         """
@@ -59,7 +59,7 @@ class Thumbnails:
         """(2, links): the images that look nearly the same, or show the same texture at some offset.
 
         Args:
-            order: one in which neighbours are likely to overlap.
+            order: the images' indices, sorted so that neighbours are likely to overlap.
         """
         alike, likeliest = zip(*self._correlated(), strict=True)
         candidates = np.unique(np.sort(np.hstack([*likeliest, [order[:-1], order[1:]]]), axis=0), axis=1).astype(int)
@@ -88,13 +88,13 @@ class Thumbnails:
         a, b = fft.rfft2(self.texture[pairs].astype(np.float32))
         smooth = np.sinc(5 * fft.fftfreq(_SIDE))[:, None] * np.sinc(5 * fft.rfftfreq(_SIDE))  # A mean of 5 x 5 px.
         agreement = fft.irfft2(a * b.conj() * np.float32((1 - smooth) ** 2)) / _SIDE**2
-        chance = -agreement.min((1, 2))  # Unrelated images disagree at their worst offset as they agree at their best.
+        chance = -agreement.min((1, 2))  # For unrelated images, the lowest and highest are equally far from 0.
         return agreement.max((1, 2)) > np.maximum(_SAME_TEXTURE, _ABOVE_CHANCE * chance)
 
 
 def _describe(file: str) -> tuple[np.ndarray, np.ndarray, str]:
     try:
-        return *_features(_without_bars(_small_grey(file))), ""
+        return *_features(_without_letterbox(_small_grey(file))), ""
     except UserError as error:
         return *_features(np.zeros((_SIDE, _SIDE))), str(error)
 
@@ -106,12 +106,12 @@ def _features(small: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     coarse = cv2.resize(grey, (_COARSE_SIDE, _COARSE_SIDE), interpolation=cv2.INTER_AREA)
     centred = coarse - coarse.mean()
     norm = np.linalg.norm(centred) if np.ptp(centred) > _FLAT else np.inf
-    # Level and upright edges alone, as of a frame or a grid, can lie alike in unrelated images.
+    # Purely horizontal or vertical edges are left out: a frame or a grid can match in unrelated images.
     is_texture = (np.abs(detail) > _FLAT) & (np.abs(cv2.Sobel(grey, -1, 2, 2)) > _FLAT)
     return centred / norm, np.where(is_texture, np.sign(detail), 0).astype(np.int8)
 
 
-def _without_bars(grey: np.ndarray) -> np.ndarray:
+def _without_letterbox(grey: np.ndarray) -> np.ndarray:
     """Padding to a square leaves plain bars on two sides, which all of a dataset's images would have in common."""
     rows, columns = (np.flatnonzero(np.ptp(grey, axis=axis) > _PLAIN) for axis in (1, 0))
     if len(rows) == grey.shape[0] and len(columns):

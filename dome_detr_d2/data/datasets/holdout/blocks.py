@@ -27,7 +27,7 @@ class Block:
         return ((self.window[:2] <= centres) & (centres < self.window[2:])).all(1)
 
     def cut_from(self, record: Record) -> Record:
-        """The block as an image of its own. An object that only reaches into it counts neither way in a score."""
+        """The block as an image of its own. An object centred outside it becomes a crowd, which scoring ignores."""
         x0, y0, x1, y1 = self.window
         boxes, regions = box_array(record["annotations"]), np.reshape(record.get("ignored_regions", []), (-1, 4))
         annotations = [

@@ -1,4 +1,4 @@
-"""From a dataset's images to those for training and those for validation."""
+"""Divides a dataset's images between training and validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,9 +12,9 @@ from ..records import Record, box_array, objects_of
 from .appearance import Thumbnails
 from .blocks import Block, blocks_of, without
 from .choosing import Chooser
-from .kinship import Kinship
+from .graph import ImageGraph
 
-FEWEST_IMAGES = 20  # To hold out whole ones from.
+FEWEST_IMAGES = 20  # With fewer, blocks of images are held out instead of whole ones.
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Division:
     cuts_a_group: bool = False
 
     def lines(self) -> list[str]:
-        """What the user must know of it."""
+        """The messages that tell the user what was held out."""
         train, val, neither = self.records[TRAIN], self.records[VAL], self.records[NEITHER]
         total = len({record["file_name"] for record in (*train, *val, *neither)})
         if not val:
@@ -51,21 +51,21 @@ def divide(
     if all(given):
         return _assemble(records, blocks, given)
 
-    kinship = Kinship.of(records, thumbnails or Thumbnails.read(records), classes.names)
+    graph = ImageGraph.of(records, thumbnails or Thumbnails.read(records), classes.names)
     if len(records) < FEWEST_IMAGES:
         for i, record in enumerate(records):
-            if not history.side_of(record) and kinship.can_be_cut(i):
+            if not history.side_of(record) and graph.can_be_cut(i):
                 blocks[i] = blocks_of(record)
         is_block = np.repeat(list(map(bool, blocks)), [len(own) or 1 for own in blocks])
         sides = zip(_given(records, blocks, history), is_block, strict=True)
         given = [side if side or can_be_held_out else TRAIN for side, can_be_held_out in sides]
     if any(blocks):
-        kinship = kinship.with_blocks(records, blocks)
+        graph = graph.with_blocks(records, blocks)
 
     is_frozen = history.keeps_validation and VAL in given
-    links = coo_array((np.ones(kinship.links.shape[1], bool), kinship.links), (len(given),) * 2).tocsr()
+    links = coo_array((np.ones(graph.links.shape[1], bool), graph.links), (len(given),) * 2).tocsr()
     objects = np.concatenate([_objects(*pair, len(classes)) for pair in zip(records, blocks, strict=True)])
-    chooser = Chooser(kinship.lots, links + links.T, objects, np.array(given))
+    chooser = Chooser(graph.hashes, links + links.T, objects, np.array(given))
     division = _assemble(records, blocks, chooser.add_to_training() if is_frozen else chooser.choose())
     division.cuts_a_group = chooser.cuts_a_group()
     return division

@@ -31,7 +31,7 @@ class Footprint:
     is_mapped: bool  # If not, it is a guess around a photo's position.
 
     def part(self, low: np.ndarray, high: np.ndarray) -> "Footprint":
-        """Between two corners (x, y) in shares of the image. Of a photo, any part may lie anywhere."""
+        """The part between two normalised corners (x, y). A photo's heading is unknown, so its parts get the whole."""
         if not self.is_mapped:
             return self
         return Footprint(
@@ -63,9 +63,9 @@ def overlaps(footprints: Sequence[Footprint | None]) -> np.ndarray:
         index = np.array(list(placed))
         centres, halves = (np.array([vars(x)[key] for x in placed.values()]) for key in ("centre", "half_sides"))
         tree = KDTree(centres)
-        for i, reach in enumerate(2 * np.linalg.norm(halves, axis=(1, 2))):  # The larger of two finds the other.
+        for i, reach in enumerate(2 * np.linalg.norm(halves, axis=(1, 2))):  # Each pair is found from its larger one.
             near = np.array(tree.query_ball_point(centres[i], reach))
-            # Two rectangles are apart if they are so along the direction of one of their four sides.
+            # Separating axis test: two rectangles are disjoint if their projections on one of their sides are.
             sides = np.concatenate([np.broadcast_to(halves[i], halves[near].shape), halves[near]], axis=1)
             distance = np.abs(sides @ (centres[near] - centres[i])[..., None])[..., 0]
             near = near[(distance < _INSET * np.abs(sides @ sides.transpose(0, 2, 1)).sum(2)).all(1)]
@@ -74,7 +74,7 @@ def overlaps(footprints: Sequence[Footprint | None]) -> np.ndarray:
 
 
 def mapped_overlaps(footprints: Iterable[Footprint | None]) -> np.ndarray:
-    """Those that are certain."""
+    """The overlaps between georeferenced images, which unlike those of photos are certain."""
     return overlaps([footprint if footprint and footprint.is_mapped else None for footprint in footprints])
 
 

@@ -25,7 +25,7 @@ _LARGEST_SCENE, _LARGEST_SEQUENCE = 0.25, 0.5  # Shares of the dataset.
 def find_sequences(names: Sequence[str], class_names: Iterable[str]) -> list[str]:
     """For each image's path within its dataset, a name for its sequence, or "" if it shows none.
 
-    A name that most of a dataset shares, such as ship_0001, only numbers it, unless it says that it is a video.
+    A prefix that most of a dataset shares, as in ship_0001, is no sequence unless it has a word such as "video".
     """
     classes = {word for name in class_names for word in _words(name)}
     options = [_options(PurePosixPath(name), classes) for name in names]
@@ -56,14 +56,14 @@ def _options(path: PurePosixPath, classes: set[str]) -> tuple[str, str, str]:
     while scene and _PLACE.fullmatch(scene[-1]) and not (len(scene) == 1 and _PADDED_NUMBER.fullmatch(scene[0])):
         scene.pop()
 
-    def telling(some: list[str]) -> str:
+    def distinctive(some: list[str]) -> str:
         return " ".join(word for word in some if word not in classes and not _GENERIC.fullmatch(word))
 
-    has_place = len(scene) < last and telling(scene)
-    return telling(folder + scene) if has_place else "", telling(folder + sequence), str(path.parent / original)
+    has_place = len(scene) < last and distinctive(scene)
+    return distinctive(folder + scene) if has_place else "", distinctive(folder + sequence), str(path.parent / original)
 
 
 def _words(text: str) -> list[str]:
-    """A frame's number comes as a word of its own, after its video's name."""
+    """Splits a name into words, drops random ids, and puts a frame's number after its video's name."""
     plain = _JOINED.sub(r"\1 \2", _RANDOM_ID.sub("", comparable(text).replace("_", " ")))
     return re.findall(r"[^\W_]+", _FRAME_FIRST.sub(r"\2 \1", plain))

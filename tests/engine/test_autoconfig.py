@@ -8,16 +8,18 @@ from detectron2.structures import BoxMode
 from dome_detr_d2 import Predictor, UserError
 from dome_detr_d2.checkpoint import Checkpoint, describe
 from dome_detr_d2.cli import main
-from dome_detr_d2.config.autoconfig import fit_rendering, fit_settings
-from dome_detr_d2.config.loading import load_config
+from dome_detr_d2.config import Splits, load_config, resolve
 from dome_detr_d2.data import mapper
 from dome_detr_d2.data.datasets.folder import read_folder
 from dome_detr_d2.data.loaders import TrainLoader
 from dome_detr_d2.data.scenes import make_scene
 from dome_detr_d2.data.transforms.crops import ObjectCrop
 from dome_detr_d2.io.images import read_image
+from dome_detr_d2.structures.classes import Classes
 
-from ..helpers import load, read_json, train_arguments, write_geotiff
+from ..helpers import load, read_json, resolved, train_arguments, write_geotiff
+
+CAR = Classes(("car",), (1,))
 
 
 def test_a_deep_multi_band_crowd(tmp_path, device):
@@ -35,7 +37,7 @@ def test_a_deep_multi_band_crowd(tmp_path, device):
     assert [low, high] == pytest.approx([1000 + 10 * rgb.min(), 1000 + 10 * rgb.max()], abs=60)
     assert saved["architecture"]["queries"]["paqi"]["max_queries"] == 200
     log = (tmp_path / "run/log.txt").read_text()
-    assert "dataset.crop_size=96 train.max_iter=2 " in log and "model.queries.paqi.max_queries=200 " in log
+    assert "dataset.crop_size" not in log and "model.queries.paqi.max_queries=200 " in log
 
     predictor = Predictor(tmp_path / "run/model_final.pth", score_threshold=0, device=device)
     rendered = np.round((bands[..., 2:] - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
@@ -57,7 +59,7 @@ def test_a_deep_multi_band_crowd(tmp_path, device):
 @pytest.mark.parametrize("images", [2, 3, 50])
 def test_levels_span_all_three_bands(tmp_path, images):
     write_geotiff(tmp_path / "a.tif", np.full((30, 30, 3), [100, 2000, 4000], np.uint16))
-    fit_rendering(cfg := load_config("custom/dome_n"), [{"file_name": tmp_path / "a.tif"}] * images)
+    cfg = resolved([{"file_name": tmp_path / "a.tif"}] * images)
     assert cfg.dataset.levels == [100, 4000]
 
 
@@ -69,9 +71,7 @@ def record(*sides, pixels=1000):
 
 def fitted(side, images=3, pixels=1000, overrides=()):
     """The config for images with one object of that side."""
-    cfg = load_config("custom/dome_n", overrides)
-    fit_settings(cfg, [record(side, pixels=pixels)] * images, None, resumes=False)
-    return cfg
+    return resolved([record(side, pixels=pixels)] * images, overrides)
 
 
 @pytest.mark.parametrize(
@@ -80,29 +80,28 @@ def fitted(side, images=3, pixels=1000, overrides=()):
 )
 def test_crops_and_anchors_follow_the_objects_and_larger_crops_get_fewer_steps(side, crop, anchor):
     cfg, usual = fitted(side), load_config("custom/dome_n")
-    assert (cfg.dataloader.preprocessing.size, cfg.model.queries.anchor_size) == (crop, anchor)
+    assert (cfg.model.preprocessing.size, cfg.model.queries.anchor_size) == (crop, anchor)
     assert np.sign(cfg.train.max_iter - usual.train.max_iter) == np.sign(usual.dataset.crop_size - crop)
 
 
 def test_a_fitted_config_keeps_its_length_when_it_is_used_again():
     length = (cfg := fitted(3, overrides=["dataset.crop_size=256"])).train.max_iter
-    fit_settings(cfg, [record(3)], None, resumes=False)
-    assert cfg.train.max_iter == length
+    assert resolve(cfg, Splits(CAR, [record(3)])).train.max_iter == length
 
 
 @pytest.mark.parametrize("override", ["model.queries.paqi.max_queries=300", "model.queries.paqi=null"])
 def test_a_resumed_run_keeps_its_length(override):
-    first, again = fitted(20, overrides=[override]), load_config("custom/dome_n", [override])
-    preprocessing = instantiate(first.dataloader.preprocessing)
-    last = Checkpoint(weights={}, architecture=describe(first.model), classes=None, preprocessing=preprocessing)
-    fit_settings(again, [record()], last, resumes=True)
+    first = fitted(20, overrides=[override])
+    preprocessing = instantiate(first.model.preprocessing)
+    last = Checkpoint(weights={}, architecture=describe(first.model), classes=CAR, preprocessing=preprocessing)
+    again = resolved([record()], [override], last, resume=True)
     assert again.train.max_iter == first.train.max_iter
 
 
 def test_rare_objects_are_found_and_large_ones_get_a_warning(monkeypatch):
-    monkeypatch.setattr("dome_detr_d2.engine.fitting.logger.warning", (warnings := []).append)
+    monkeypatch.setattr("dome_detr_d2.config.autoconfig.logger.warning", (warnings := []).append)
     records = [record(), record(6)] * 2000
-    fit_settings(cfg := load_config("custom/dome_n"), records, None, resumes=False)
+    cfg = resolved(records)
     assert (cfg.model.queries.anchor_size, warnings) == (6, [])
     fitted(900)
     assert "3 objects larger than a crop of 256 px" in warnings[0]
@@ -111,14 +110,14 @@ def test_rare_objects_are_found_and_large_ones_get_a_warning(monkeypatch):
 @pytest.mark.parametrize(("photos", "period"), [(0, 2600), (4, 2600), (12, 7800)])
 def test_a_large_split_is_evaluated_less_often(photos, period):
     scored = [{"height": 4000, "width": 6000}] * photos
-    fit_settings(cfg := load_config("custom/dome_n"), [record()], None, resumes=False, scored=scored)
+    cfg = resolved([record()], scored=scored)
     assert cfg.train.eval_period == period
 
 
 def test_empty_images_take_turns_and_leave_room_for_the_others():
     records = [{"id": i, "annotations": [{}] * (i < 4)} for i in range(20)]
     settings = {"total_batch_size": 6, "num_workers": 0, "most_empty": 1 / 3}
-    loader = TrainLoader(dataset=records, mapper=lambda record, step: record, **settings)
+    loader = TrainLoader(dataset=records, mapper=lambda record: record, **settings)
     epochs = [[item["id"] for item in batch] for batch in loader.batches(start=0, stop=60, seed=0)]
     assert all(sorted(epoch)[:4] == [0, 1, 2, 3] and len(set(epoch)) == 6 for epoch in epochs)
     assert {i for epoch in epochs for i in epoch} == set(range(20))
@@ -126,7 +125,7 @@ def test_empty_images_take_turns_and_leave_room_for_the_others():
 
 def test_a_users_setting_prevails():
     cfg = fitted(3, overrides=["dataset.crop_size=320", "train.max_iter=7", "model.queries.num_queries=90"])
-    assert (cfg.dataloader.preprocessing.size, cfg.train.max_iter) == (320, 7)
+    assert (cfg.model.preprocessing.size, cfg.train.max_iter) == (320, 7)
     assert (cfg.model.queries.num_queries, cfg.model.queries.paqi.max_queries) == (90, 90)
 
 
@@ -139,7 +138,7 @@ def test_photos_that_do_not_fit_in_memory_are_used_for_several_steps():
 @pytest.mark.parametrize("most_pixels", [1e9, 100], ids=["small", "huge"])
 def test_an_image_that_is_used_again_is_read_once_and_cropped_anew(scenes, monkeypatch, most_pixels):
     read = []
-    monkeypatch.setattr(mapper, "open_image", lambda path, rendering: read.append(path) or read_image(path))
+    monkeypatch.setattr(mapper, "open_image", lambda path, band_selection: read.append(path) or read_image(path))
     monkeypatch.setattr(mapper, "_MOST_CACHED_PIXELS", most_pixels)
     crops = mapper.TrainingMapper(augmentations=[ObjectCrop(size=32, around_objects=0)], cached_images=2)
     records = read_folder(scenes).splits["train"].records
