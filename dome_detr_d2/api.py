@@ -1,8 +1,9 @@
 """What the commands and Python users call. docs/api.md is the reference."""
 
+import os
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from detectron2.data import DatasetCatalog
 from detectron2.utils.serialize import PicklableWrapper
+from omegaconf import DictConfig
 
 from .config.loading import ConfigLike, load_run_config
 from .config.overrides import Overrides
@@ -59,7 +61,7 @@ def train(
     from .engine import runs
     from .engine.run_folder import RunFolder
 
-    load = partial(load_run_config, config, overrides, _settings("dataset.train", data, images, output))
+    load = partial(_load, config, [overrides], "train", data, images, output)
     folder = RunFolder(Path(load().train.output_dir).absolute())
     metrics = _launch(partial(runs.train, resume=resume), load, cluster)
     return Run(folder.path, folder.final, metrics, folder.best if folder.best.exists() else None)
@@ -89,16 +91,14 @@ def evaluate(
         raise UserError(f"The checkpoint describes the model. To set {key}, pass the run's config too.")
     with tempfile.TemporaryDirectory() as scratch:
         unkept = {"train.output_dir": scratch, "train.pictures": False} if checkpoint and not output else {}
-        settings = _settings("dataset.eval", data, images, output) | (
-            {"train.init_checkpoint": checkpoint} if checkpoint else {}
-        )
-        load = partial(load_run_config, "custom/dome_n" if config is None else config, unkept, overrides, settings)
+        changes = [unkept, overrides, {"train.init_checkpoint": checkpoint} if checkpoint else {}]
+        load = partial(_load, "custom/dome_n" if config is None else config, changes, "eval", data, images, output)
         return _launch(partial(runs.evaluate, model_from_checkpoint=config is None), load, cluster)
 
 
 def predict(
     checkpoint: PathLike,
-    inputs: PathLike | Sequence[PathLike],
+    inputs: PathLike | Iterable[PathLike],
     output: PathLike,
     *,
     threshold: float = 0.3,
@@ -110,10 +110,10 @@ def predict(
     Args:
         options: as `Predictor` takes them.
     """
-    paths = [inputs] if isinstance(inputs, str) or not isinstance(inputs, Sequence) else inputs
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     options.setdefault("score_threshold", threshold)
     predictor = Predictor(checkpoint, **options)
-    return predict_files(predictor, list(map(Path, paths)), Path(output), explain)
+    return predict_files(predictor, list(map(_path, paths)), _path(output), explain)
 
 
 def export(
@@ -135,8 +135,8 @@ def export(
     from .deploy.exporting import export_model
 
     sides = [size] if isinstance(size, int) else size
-    export_model(checkpoint, config, Path(output), sides, static, Path(int8) if int8 else None)
-    return Path(output)
+    export_model(checkpoint, config, _path(output), sides, static, Path(int8) if int8 else None)
+    return _path(output)
 
 
 def inspect(data: PathLike, output: PathLike | None = None, *, images: PathLike | None = None) -> dict[str, Any]:
@@ -145,15 +145,30 @@ def inspect(data: PathLike, output: PathLike | None = None, *, images: PathLike 
     if output is not None:
         from .visualization.dataset import write_dataset_pictures  # Matplotlib takes a while to import.
 
-        write_dataset_pictures(dataset, Path(output))
+        write_dataset_pictures(dataset, _path(output))
     return report
 
 
-def _settings(key: str, data: PathLike | None, images: PathLike | None, output: PathLike | None) -> dict[str, Any]:
-    """The overrides that these arguments stand for. `key` takes the name of a registered dataset."""
+def _path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for a file called ~name)
+
+
+def _load(
+    config: ConfigLike,
+    overrides: Sequence[Overrides],
+    role: str,
+    data: PathLike | None,
+    images: PathLike | None,
+    output: PathLike | None,
+) -> DictConfig:
+    """A run's config, in which `data` is the dataset to "train" or to "eval" on, whichever the config names."""
+    key = f"dataset.{role}"
     is_name = isinstance(data, str) and (data in DatasetCatalog or is_benchmark(data)) and not Path(data).exists()
     settings = {key if is_name else "dataset.path": data, "dataset.images": images, "train.output_dir": output}
-    return {name: value for name, value in settings.items() if value is not None}
+    cfg = load_run_config(config, *overrides, {name: value for name, value in settings.items() if value is not None})
+    if data is not None and not is_name and not str(cfg.dataset[role]).startswith("custom_"):
+        cfg.dataset[role] = "custom_train" if role == "train" else "custom_val"
+    return cfg
 
 
 def _launch(run: Callable[[Any], dict[str, float]], load: Callable[[], Any], cluster: dict[str, Any]) -> Any:

@@ -48,20 +48,28 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     return config | ({"train": ADDED_SETTINGS | config["train"]} if "train" in config else {})
 
 
-def migrate_parts(node: Any) -> Any:
-    """A config, or a checkpoint's architecture."""
+def migrate_parts(node: Any, above: tuple[Any, ...] = ()) -> Any:
+    """A config, or a checkpoint's architecture. `above` are the containers around `node`, the nearest first."""
     if isinstance(node, str):
-        return re.sub(r"(\$\{(?:\.\.+|model\.))width\}", r"\1embed_dim}", node).replace(*MOVED_KEY)
+        # A relative reference may be to the `width` of a user's part, which keeps its name.
+        ours = [r"\." * dots for dots, x in enumerate(above, start=1) if isinstance(x, dict) and _is_our_call(x)]
+        places = "|".join([r"model\.", *ours])
+        return re.sub(rf"(\$\{{(?:{places}))width\}}", r"\1embed_dim}", node).replace(*MOVED_KEY)
     if not isinstance(node, dict):
-        return list(map(migrate_parts, node)) if isinstance(node, list) else node
-    node = {key: migrate_parts(value) for key, value in node.items()}
+        return [migrate_parts(item, (node, *above)) for item in node] if isinstance(node, list) else node
+    node = {key: migrate_parts(value, (node, *above)) for key, value in node.items()}
     if isinstance(target := node.get("_target_"), str) and (new := CLASSES.get(target.removeprefix(_PACKAGE))):
         node["_target_"] = _PACKAGE + new
     if is_our_part := isinstance(part := node.get("part"), str) and "." not in part:
         node = ADDED_ARGUMENTS.get(part, {}) | node | {"part": CLASSES.get(part, part)}
-    if is_our_part or str(getattr(target, "__module__", target)).startswith(_PACKAGE):
+    if is_our_part or _is_our_call(node):
         node |= {new: node.pop(old) for old, new in ARGUMENTS.items() if old in node}
     return node
+
+
+def _is_our_call(node: dict[str, Any]) -> bool:
+    target = node.get("_target_")
+    return str(getattr(target, "__module__", target)).startswith(_PACKAGE)
 
 
 def migrate_key(key: str) -> str:

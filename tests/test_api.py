@@ -2,12 +2,15 @@ import logging
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
-from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data import DatasetCatalog, Metadata, MetadataCatalog
+from detectron2.structures import BoxMode
 from omegaconf import OmegaConf
 
 import dome_detr_d2 as dome
 from dome_detr_d2 import model_zoo
+from dome_detr_d2.config import load_config
 
 from .helpers import SMALL_RUN, load, read_json
 
@@ -65,11 +68,54 @@ def test_predict_and_inspect_return_what_they_found(trained, scenes, tmp_path, c
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
-    [({"train.max_iters": 5}, "Did you mean"), ({"train.max_iter": "5"}, "takes a value like")],
+    [
+        ({"train.max_iters": 5}, "Did you mean"),
+        ({"train": {"max_iters": 5}}, "Did you mean"),
+        ({"train.max_iter": "5"}, "takes a value like"),
+    ],
 )
 def test_a_mistyped_override_is_an_error(overrides, message):
     with pytest.raises(dome.UserError, match=message):
         dome.train(overrides=overrides)
+
+
+def test_overrides_may_be_nested_or_numpy_numbers_or_one_text():
+    cfg = load_config("custom/dome_n", {"train": {"max_iter": np.int64(7)}}, "train.seed=3")
+    assert (cfg.train.max_iter, cfg.train.seed) == (7, 3)
+
+
+def test_a_reference_to_the_width_of_a_users_part_is_not_migrated():
+    cfg = model_zoo.get_config("custom/dome_n.py")
+    cfg.model.neck = {"_target_": "builtins.dict", "width": 5, "inner": {"own": "${..width}", "ours": "${...width}"}}
+    assert load_config(cfg).model.neck.inner == {"own": 5, "ours": cfg.model.embed_dim}
+
+
+def test_a_tilde_is_the_home_folder(trained, scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run").symlink_to(trained)
+    (tmp_path / "a.png").symlink_to(scenes / "val/00101.png")
+    assert load_config("~/run/config.yaml", {"train.output_dir": "~/b"}).train.output_dir == str(tmp_path / "b")
+    assert dome.predict("~/run/model_final.pth", iter(["~/a.png"]), "~/c").results == tmp_path / "c/detections.json"
+
+
+def test_data_prevails_over_the_dataset_that_the_config_names(trained, scenes):
+    config = load_config(trained / "config.yaml", {"dataset.eval": "another"})
+    expected = 100 * read_json(trained / "inference/scores.json")["metrics"]["AP50"]
+    assert dome.evaluate(trained / "model_final.pth", scenes, config=config)["AP50"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "ids", "message"),
+    [({"category_id": 1}, [1], "0 to 0"), ({"bbox_mode": BoxMode.XYWH_REL}, [1], "XYXY_ABS"), ({}, [1, 1], "image_id")],
+)
+def test_a_faulty_registered_dataset_is_refused(trained, scenes, monkeypatch, change, ids, message):
+    box = {"bbox": [1, 1, 5, 5], "bbox_mode": BoxMode.XYWH_ABS, "category_id": 0} | change
+    records = [{"file_name": str(scenes / "val/00101.png"), "image_id": i, "annotations": [box]} for i in ids]
+    monkeypatch.setitem(DatasetCatalog.data, "faulty", lambda: records)
+    monkeypatch.setitem(MetadataCatalog.data, "faulty", Metadata(name="faulty", thing_classes=["car"]))
+    with pytest.raises(dome.UserError, match=message):
+        dome.evaluate(trained / "model_final.pth", "faulty")
 
 
 def test_the_zoo_gives_fresh_configs_and_their_models():

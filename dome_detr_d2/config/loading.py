@@ -29,7 +29,8 @@ _NOT_SAVED = "<as in config_file>"
 def find_config(name: PathLike) -> Path:
     """A config file, or a packaged one by a name such as `custom/dome_n`."""
     packaged = CONFIGS / f"{os.fspath(name).removeprefix('configs/').removesuffix('.py')}.py"
-    path = next((path for path in (Path(name), packaged) if path.is_file()), None)
+    given = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises for a file called ~name)
+    path = next((path for path in (given, packaged) if path.is_file()), None)
     if path is None or path.suffix not in (".py", ".yaml", ".yml"):
         names = sorted(str(path.relative_to(CONFIGS).with_suffix("")) for path in CONFIGS.glob("*/*.py"))
         choices = ", ".join(name for name in names if not name.startswith("common/"))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from detectron2.utils.registry import locate
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -24,6 +25,7 @@ _OPTIONAL = {
     "model.criterion.dense",
     *("dataset.eval", "dataset.bands", "dataset.levels", "train.init_checkpoint", "train.checkpointer.max_to_keep"),
 }
+_OPEN = {"train.ddp"}  # A dict may add any key to these.
 _REPLACEMENTS: dict[type, tuple[type, ...]] = {
     bool: (bool,),
     int: (int,),
@@ -38,9 +40,9 @@ def apply_overrides(cfg: DictConfig, overrides: Overrides) -> None:
     """Changes `cfg`. `overrides` are `key=value` texts, or a dict of dotted keys and their values."""
     if isinstance(overrides, Mapping):
         for key, value in overrides.items():
-            _set(cfg, *_look_up(cfg, key), os.fspath(value) if isinstance(value, os.PathLike) else value)
+            _set(cfg, *_look_up(cfg, key), value)
         return
-    for override in overrides or ():
+    for override in [overrides] if isinstance(overrides, str) else overrides or ():
         name, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"{override!r} is not of the form key=value.")
@@ -65,11 +67,17 @@ def _parse(text: str, is_text: bool) -> object:
     if not is_text:
         return OverridesParser.create().parse_overrides([f"key={text}"])[0].value()
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-    # Shells leave the ~ after a dotted key alone.
-    return os.path.expanduser(text[1:-1] if quoted else text)  # noqa: PTH111 (it may not be a path)
+    return text[1:-1] if quoted else text
 
 
 def _set(cfg: DictConfig, key: str, old: object, value: Any) -> None:
+    if isinstance(old, DictConfig) and isinstance(value, dict) and "_target_" not in value and key not in _OPEN:
+        apply_overrides(cfg, {f"{key}.{name}": inner for name, inner in value.items()})
+        return
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str | os.PathLike):  # Shells leave the ~ after a dotted key alone, and so does Python.
+        value = os.path.expanduser(value)  # noqa: PTH111 (it may not be a path)
     if value is None and old is not None and key not in _OPTIONAL:
         raise UserError(f"{key} cannot be left out.")
     if isinstance(old, str):

@@ -12,6 +12,7 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from ..data.datasets.catalog import get_records
+from ..errors import UserError
 from ..io.files import write_json
 from ..io.pictures import remove_pictures
 from ..io.results import remove_visdrone_results, write_coco_results, write_visdrone_results
@@ -44,7 +45,10 @@ class TinyObjectEvaluator(DatasetEvaluator):
     def __init__(self, *, dataset_name: str, protocol: str = "aitod", output_dir: str | None = None) -> None:
         self.dataset_name = dataset_name
         self.output_dir = output_dir
-        self.records = in_scoring_order(get_records(dataset_name))
+        records = get_records(dataset_name)
+        if len({record.get("image_id") for record in records} - {None}) < len(records):
+            raise UserError(f"To be scored, every image of {dataset_name} needs an image_id of its own.")
+        self.records = in_scoring_order(records)
         if protocol == "auto":
             protocol = MetadataCatalog.get(dataset_name).get("protocol", protocol)
         self.protocol = protocol_for(self.records) if protocol == "auto" else get_protocol(protocol)

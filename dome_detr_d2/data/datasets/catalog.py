@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.structures import BoxMode
 
 from ...errors import UserError
 from ...io.files import PathLike
 from ...structures.classes import Classes
 from .folder import Dataset, read_folder
-from .records import Record, Split
+from .records import Record, Split, objects_of
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +50,20 @@ def get_records(name: str, path: str = "", images: str = "") -> list[Record]:
 
 
 def classes_of(name: str) -> Classes:
-    get_records(name)  # Refuses an unknown name. Those read from files learn their classes as they load.
+    """Also refuses labels that do not fit them, since a user's own dataset has passed none of our readers."""
+    records = get_records(name)  # Refuses an unknown name. Those read from files learn their classes as they load.
     if MetadataCatalog.get(name).get("thing_classes") is None:
         raise UserError(f"The dataset {name} does not name its classes: set thing_classes in MetadataCatalog.")
-    return Classes.from_metadata(MetadataCatalog.get(name))
+    classes = Classes.from_metadata(MetadataCatalog.get(name))
+    labels, modes = range(len(classes)), (BoxMode.XYXY_ABS, BoxMode.XYWH_ABS)
+    for record in records:
+        for item in objects_of(record):
+            if item.get("category_id") not in labels or item.get("bbox_mode") not in modes:
+                raise UserError(
+                    f"The dataset {name} has the annotation {item} for {record.get('file_name')}. Its bbox_mode must "
+                    f"be XYXY_ABS or XYWH_ABS, and its category_id an index into thing_classes: 0 to {len(labels) - 1}."
+                )
+    return classes
 
 
 @contextmanager
