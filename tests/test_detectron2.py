@@ -183,3 +183,8 @@ def test_our_loader_iterates_over_the_folder_that_its_config_names(scenes, tmp_p
         for folder, images in [(scenes, 12), (tmp_path, 1)]:
             loader = instantiate(load_config("custom/dome_n", {"dataset.path": folder}).dataloader.train)
             assert (len(loader.dataset), next(iter(loader))[7]["image"].shape) == (images, (3, 160, 160))
+
+
+def test_a_folder_that_a_registered_dataset_would_hide_is_refused(registered, scenes, tmp_path):
+    with pytest.raises(dome.UserError, match="custom_train"):
+        dome.train(output=tmp_path, overrides={"dataset": {"path": scenes, "train": "mine_train", "eval": "mine_val"}})

@@ -59,7 +59,7 @@ def training_step(context: Context) -> Iterator[Row]:
         _free_memory(context)
         peer = training.peer(_PEERS_MODEL, Namespace(peer=context.peer, device=context.device))
         theirs = statistics.median(_seconds(peer, batches[: warm_up + 1 + timed // 4])[warm_up:])
-        yield measure("the peer's step without its optimiser, s", theirs)
+        yield measure("the peer's step, with 500 queries for our 1,500 and no optimiser, s", theirs)
         yield goal("times as fast as the peer", theirs / statistics.median(seconds), least=5)
         if not context.is_small:
             yield measure("the peer's peak GB", torch.cuda.max_memory_allocated() / 1e9)

@@ -52,7 +52,9 @@ def using_data(config: DictConfig) -> Iterator[Dataset | None]:
     """Registers the config's datasets for the length of a run. Gives the folder's, if it has a `dataset.path`."""
     with _one_at_a_time, restoring_catalog():
         register_benchmarks()
-        path = config.dataset.get("path")
+        path, names = config.dataset.get("path"), (config.dataset.train, config.dataset.eval)
+        if path and not any(str(name).startswith("custom_") for name in names):
+            raise UserError(f"dataset.path is {path}, but dataset.train is {names[0]}. Set that to custom_train.")
         yield register_folder(path, config.dataset.get("images", "")) if path else None
 
 
