@@ -24,7 +24,7 @@ import dome_detr_d2 as dome
 from dome_detr_d2 import model_zoo
 from dome_detr_d2.cli import main
 from dome_detr_d2.config import load_config
-from dome_detr_d2.data.datasets.catalog import restoring_catalog
+from dome_detr_d2.data.datasets.catalog import register_folder, restoring_catalog
 from dome_detr_d2.data.scenes import make_scene
 
 from .helpers import (
@@ -180,6 +180,7 @@ def test_a_registered_dataset_trains_by_its_name(registered, tmp_path, parts):
 def test_our_loader_iterates_over_the_folder_that_its_config_names(scenes, tmp_path):
     write_coco(tmp_path / "train.json", tmp_path)
     with restoring_catalog():
+        register_folder(tmp_path)
         for folder, images in [(scenes, 12), (tmp_path, 1)]:
             loader = instantiate(load_config("custom/dome_n", {"dataset.path": folder}).dataloader.train)
             assert (len(loader.dataset), next(iter(loader))[7]["image"].shape) == (images, (3, 160, 160))

@@ -8,9 +8,8 @@ from .helpers import ROOT, read_json, train_arguments
 
 def test_the_wheel_trains_and_predicts_outside_the_checkout(scenes, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "datasets", "output", "tests", "*.egg-info")
-    )
+    left_out = shutil.ignore_patterns(".*", "build", "datasets", "output", "tests", "*.egg-info")
+    shutil.copytree(ROOT, source, ignore=lambda folder, names: left_out(folder, names) if folder == str(ROOT) else [])
     install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, source]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     shutil.rmtree(source)

@@ -57,11 +57,11 @@ def test_images_are_tiled_at_the_crop_size_unless_told_otherwise(trained, device
         predictor, seen = Predictor(trained / "model_final.pth", device=device, **options), []
         predictor.network.model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
         predictor(make_scene(0, 90, 200).image)
-        return seen
+        return seen[0]  # Later batches are the parts of tiles that the model finds crowded.
 
-    assert shapes() == [(3, 3, 96, 96)]
-    assert shapes(tile=128) == [(2, 3, 96, 128)]
-    assert shapes(tile=0) == [(1, 3, 96, 200)]
+    assert shapes() == (3, 3, 96, 96)
+    assert shapes(tile=128) == (2, 3, 96, 128)
+    assert shapes(tile=0) == (1, 3, 96, 200)
 
 
 def test_the_explanation_covers_the_image(predictor):

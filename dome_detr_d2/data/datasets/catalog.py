@@ -37,10 +37,9 @@ def get_records(name: str, path: str = "", images: str = "") -> list[Record]:
     Args:
         path, images: the folder behind the custom_ names, for a trainer other than ours, which has not registered it.
     """
-    source = (path, images)
+    source = _source(path, images)
     if path and (name not in DatasetCatalog or MetadataCatalog.get(name).get("source", source) != source):
-        for role in register_folder(path, images).by_role():
-            MetadataCatalog.get(f"custom_{role}").set(source=source)
+        register_folder(path, images)
     if name not in DatasetCatalog:
         if not any(known.startswith("custom_") for known in DatasetCatalog) and name.startswith("custom_"):
             raise UserError("Say where the data is: add dataset.path=DIR, or name a registered dataset.")
@@ -95,7 +94,12 @@ def register_folder(path: PathLike, images: PathLike = "") -> Dataset:
         unregister(f"custom_{name}")
         if name in records:
             register(f"custom_{name}", records[name].copy, dataset.classes)
+            MetadataCatalog.get(f"custom_{name}").set(source=_source(path, images))
     return dataset
+
+
+def _source(*paths: PathLike) -> list[Path]:
+    return [Path(path).expanduser().resolve() for path in paths if path]
 
 
 def report(name: str, split: Split) -> None:
