@@ -5,6 +5,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 
@@ -27,7 +28,11 @@ def ours(model: str, args: Namespace) -> Job:
         torch.save({"model": released_state(model)}, path := Path(folder) / "model.pth")
         options = {"device": args.device, "precision": args.precision, "compile": args.compile}
         predictor = Predictor(path, score_threshold=0, tile=0, **options)
-    return lambda images: max(found.scores.numpy()[0] for found in predictor([x[..., ::-1] for x in images]))
+
+    def best_score(images: list[np.ndarray]) -> float:
+        return max(found.scores.numpy()[0] for found in predictor([cv2.cvtColor(x, cv2.COLOR_RGB2BGR) for x in images]))
+
+    return best_score
 
 
 def peer(model: str, args: Namespace, our_allocator: bool) -> Job:

@@ -13,6 +13,7 @@ from PIL import Image
 
 from ..config.building import load_model
 from ..config.loading import ConfigLike
+from ..deploy.cuda_graphs import GraphedNetwork
 from ..deploy.exported import ExportedNetwork, is_export
 from ..deploy.folding import fold
 from ..errors import UserError
@@ -80,7 +81,8 @@ class Predictor:
             loaded, self.device = load_model(checkpoint, config), choose_device(device)
             if self.device.type == "cpu":
                 keep_freed_memory()
-            self.network = TorchNetwork(fold(loaded).to(self.device), precision, checkpoint)
+            kind = GraphedNetwork if self.device.type == "cuda" and not compile else TorchNetwork
+            self.network = kind(fold(loaded).to(self.device), precision, checkpoint)
             if compile:
                 loaded.compile()
         changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}

@@ -49,6 +49,7 @@ def test_every_image_of_a_folder_is_read_or_named(predict, tmp_path, capsys):
 
 
 def test_a_world_file_gives_a_map_or_the_reason_why_not(predict, tmp_path, capsys):
+    pytest.importorskip("rasterio")
     for stem in "ab":
         Image.fromarray(SCENE).save(tmp_path / f"{stem}.png")
         (tmp_path / f"{stem}.pgw").write_text("0.001\n0\n0\n-0.001\n10.0005\n49.9995\n")

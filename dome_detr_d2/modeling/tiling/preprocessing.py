@@ -56,7 +56,7 @@ class Preprocessing(BandSelection):
         """The network's input for one tile, and the (height, width) in the image's pixels that it covers."""
         tile, (height, width) = np.asarray(tile), tile.shape[:2]
         rows, columns = as_size(self.size)
-        if self.stretch:
+        if self.stretch and (height, width) != (rows, columns):
             # Pillow's bilinear filter is antialiased, as the released models expect.
             stretched = Image.fromarray(tile).resize((columns, rows), Image.Resampling.BILINEAR)
             return np.asarray(stretched), (height, width)
