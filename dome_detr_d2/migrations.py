@@ -31,6 +31,7 @@ TENSORS = {
 ADDED_ARGUMENTS = {"DeFE": {"absolute": False}, "TimmBackbone": {"weights": "random"}}
 ADDED_SETTINGS = {
     "eval_precision": "tf32",
+    "eval_exhaustive": False,
     "sync_batch_norm": "always",
     "amp": {"enabled": True},
     "ddp": {"broadcast_buffers": False},

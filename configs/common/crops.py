@@ -1,4 +1,7 @@
+from detectron2.config import LazyCall as L
+
 from dome_detr_d2.config import auto, default
+from dome_detr_d2.modeling import DensityPass
 
 
 def adapt_to_crops(model):
@@ -6,6 +9,7 @@ def adapt_to_crops(model):
     model.neck.windows.spread = False  # A crop has few windows, so a dense one must not activate its neighbours.
     model.queries.border = 0.0  # Objects reach right to a crop's edge.
     model.duplicate_iou = 0.5
+    model.density_pass = L(DensityPass)(channels=default(32))
     model.queries.num_queries = auto(model.queries.num_queries)  # Training raises these for crowded data.
     model.queries.paqi.max_queries = auto(model.queries.paqi.max_queries)
     model.preprocessing.update(size="${dataset.crop_size}", stretch=default(False), tile=default("${.size}"))

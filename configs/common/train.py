@@ -8,6 +8,7 @@ train = {
     "device": "${dome.with_gpu:cuda,cpu}",  # Several processes run on the CPU only if you set it to "cpu".
     "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, tf32, bfloat16, float16.
     "eval_precision": "tf32",  # As in `Predictor`: float32 on a CPU.
+    "eval_exhaustive": False,  # Evaluation looks everywhere, whatever the density pass says.
     "compile": False,  # torch.compile. It takes minutes to start, and needs a C++ compiler.
     "accumulation_steps": 1,  # Each process works through its share of the batch in this many parts.
     "freeze_batch_norm": False,

@@ -3,7 +3,7 @@
 from detectron2.config import LazyCall as L
 from fvcore.common.param_scheduler import LinearParamScheduler
 
-from dome_detr_d2.config import auto
+from dome_detr_d2.config import auto, default
 from dome_detr_d2.config.autoconfig import USUAL_STEPS
 from dome_detr_d2.solver import Muon
 
@@ -13,6 +13,7 @@ from .dome_s import dataloader, dataset, lr_multiplier, optimizer, train
 
 adapt_to_crops(model)
 model.neck.windows.size = 4  # 32 px.
+model.preprocessing.region_tiles = default(5)
 
 # Training derives these from the data: see docs/own-data.md.
 dataset.crop_size = auto(160)

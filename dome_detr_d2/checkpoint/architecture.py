@@ -18,7 +18,7 @@ Part = TypeVar("Part", bound=Callable)
 TRAINING_ONLY = ("denoiser", "criterion")
 _OUR_PARTS = (
     *("DomeDETR", "TimmBackbone", "SlimHGNetV2", "Neck", "DeFE", "WindowSelector", "MWAS", "HybridEncoder"),
-    *("QuerySelector", "PAQI", "Decoder"),
+    *("QuerySelector", "PAQI", "Decoder", "DensityPass"),
 )
 _users_parts: dict[str, Callable] = {}
 

@@ -43,6 +43,10 @@ class Checkpoint:
     image_sides: dict[str, str] | None = None
     source: str = "The checkpoint"
 
+    @property
+    def has_density_pass(self) -> bool:
+        return bool(self.architecture.get("density_pass"))
+
     def build_model(self) -> DomeDETR:
         """Without its training parts, in evaluation mode."""
         try:
@@ -56,6 +60,9 @@ class Checkpoint:
     def load_into(self, model: DomeDETR, classes: Classes) -> None:
         """Sets every weight of `model`, whose classes are `classes`. Those that the checkpoint lacks start afresh."""
         weights, fresh = dict(self.weights), model.state_dict()
+        if self.has_density_pass != (model.density_pass is not None):  # The detector does not depend on it.
+            weights = {key: x for key, x in weights.items() if not key.startswith("density_pass.")}
+            weights |= {key: x for key, x in fresh.items() if key.startswith("density_pass.")}
         if classes.names != self.classes.names:
             known = {new: old for new, old in enumerate(classes.find_in(self.classes)) if old is not None}
             for key in filter(has_class_rows, weights.keys() & fresh.keys()):

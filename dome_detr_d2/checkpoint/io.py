@@ -75,8 +75,11 @@ def _from_weights(weights: dict, source: str, classes: Classes | None, model: Di
     ids = tuple(range(len(weights[_CLASS_BIAS])))
     classes = classes if classes and len(classes) == len(ids) else Classes(tuple(map(str, ids)), ids)
     preprocessing = instantiate(model.get("preprocessing")) or WHOLE_IMAGES
+    architecture = describe(model)
+    if "density_pass.threshold" not in weights:
+        architecture.pop("density_pass", None)
     return Checkpoint(
-        weights=weights, architecture=describe(model), classes=classes, preprocessing=preprocessing, source=source
+        weights=weights, architecture=architecture, classes=classes, preprocessing=preprocessing, source=source
     )
 
 

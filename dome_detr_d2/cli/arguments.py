@@ -76,9 +76,10 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--threshold", type=float, default=0.3, metavar="T", help="the lowest score kept (default 0.3)")
     parser.add_argument("--tile", type=int, metavar="PX", help="the tile size, instead of the checkpoint's; 0 for none")
+    parser.add_argument("--exhaustive", action="store_true", help="also look where the density pass sees nothing")
     parser.add_argument("--bands", type=int, nargs="+", metavar="N", help="red, green and blue, or grey; from 1")
     parser.add_argument("--levels", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for images above 8 bits")
-    parser.add_argument("--explain", action="store_true", help="also draw the density, active windows and queries")
+    parser.add_argument("--explain", action="store_true", help="also draw what was skipped, density and queries")
     parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: CUDA if there is one)")
     parser.add_argument(
         "--precision", default="tf32", help="tf32 (the default; float32 on a CPU), float32, bfloat16 or float16"

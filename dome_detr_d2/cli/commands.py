@@ -16,6 +16,7 @@ _PREDICT_OPTIONS = (
     "config",
     "device",
     "tile",
+    "exhaustive",
     "bands",
     "levels",
     "precision",

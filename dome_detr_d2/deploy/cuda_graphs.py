@@ -8,13 +8,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from ..modeling import DomeDETR
-from ..modeling.structures import Predictions, Pyramid, Queries, RawOutputs, Windows
+from ..modeling.structures import Predictions, Pyramid, Queries, RawOutputs, Size, Windows
 from ..modeling.tiling.network import TorchNetwork
 
 _MOST_PIXELS = 2 * 800**2  # A larger batch keeps the GPU busy anyway, and its graphs would hold much memory.
@@ -97,11 +96,11 @@ class GraphedNetwork(TorchNetwork):
         pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(model.device)
         self._stages = [_Stage(stage, pool, stream) for stage in model.stages() if _can_be_captured(stage)]
 
-    def __call__(self, tiles: np.ndarray) -> RawOutputs:
+    def _detect(self, images: Tensor, tiles: tuple[Tensor, Size] | None) -> RawOutputs:
         with self._lock, torch.cuda.device(self.model.device), ExitStack() as stack:
-            for stage in self._stages if tiles[..., 0].size <= _MOST_PIXELS else []:
+            for stage in self._stages if images.numel() // 3 <= _MOST_PIXELS else []:
                 stack.enter_context(stage.replaying())
-            return super().__call__(tiles)
+            return super()._detect(images, tiles)
 
     def __reduce__(self) -> tuple[type, tuple]:
         return GraphedNetwork, self._arguments  # A copy captures graphs of its own.

@@ -11,7 +11,7 @@ from detectron2.utils import comm
 from detectron2.utils.logger import log_every_n_seconds
 from omegaconf import DictConfig
 
-from ..data.datasets.catalog import classes_of
+from ..data.datasets.catalog import classes_of, get_records
 from ..data.loaders import Batch, EvalLoader
 from ..errors import UnreadableImage, UserError
 from ..evaluation import TinyObjectEvaluator
@@ -20,6 +20,7 @@ from ..modeling import DomeDETR
 from ..structures.classes import Classes
 from ..utils.precision import Precision
 from ..visualization.evaluation import draw_evaluation
+from .calibration import calibrate
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +30,21 @@ class SplitEvaluation:
 
     Args:
         skips_unreadable: whether an image that cannot be read is reported instead of being an error.
+        calibrates: whether the split also sets the threshold of the model's density pass.
     """
 
-    def __init__(self, cfg: DictConfig, model: DomeDETR, classes: Classes, skips_unreadable: bool = False) -> None:
+    def __init__(
+        self,
+        cfg: DictConfig,
+        model: DomeDETR,
+        classes: Classes,
+        skips_unreadable: bool = False,
+        calibrates: bool = False,
+    ) -> None:
+        self._calibration = get_records(cfg.dataset.eval) if calibrates else None
         self.skips_unreadable = skips_unreadable
         self.model = model
+        model.exhaustive = cfg.train.eval_exhaustive
         self.precision = Precision.choose(cfg.train.eval_precision, model.device)
         self.pictures = cfg.train.pictures
         self.loader, self.evaluator = instantiate(cfg.dataloader.test), instantiate(cfg.dataloader.evaluator)
@@ -53,6 +64,8 @@ class SplitEvaluation:
             # Without SyncBatchNorm each rank has its own statistics. The main rank's are the ones that get saved.
             for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, src=0)
+        if self._calibration is not None:
+            calibrate(self.model, self._calibration)
 
         # Detectron2's `inference_on_dataset` fails on a rank that gets no images.
         self.evaluator.reset()

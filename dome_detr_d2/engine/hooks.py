@@ -19,6 +19,8 @@ from .run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
+_THRESHOLD = "density_pass.threshold"
+
 
 def _is_due(steps_done: int, period: int, max_iter: int) -> bool:
     return steps_done == max_iter or (period > 0 and steps_done % period == 0)
@@ -44,7 +46,7 @@ class Saver(HookBase):
     def after_step(self) -> None:
         trainer = self.trainer
         if trainer.stopping or any(_is_due(trainer.iter + 1, period, trainer.max_iter) for period in self.periods):
-            self._save(trainer.iter)
+            self.save(trainer.iter)
         if trainer.stopping:
             comm.synchronize()
             logger.warning("Stopped. To continue, repeat the command with --resume.")
@@ -53,9 +55,9 @@ class Saver(HookBase):
     def after_train(self) -> None:
         self._handling.close()
         if self.trainer.is_loading and self.trainer.iter > self.trainer.start_iter:
-            self._save(self.trainer.iter - 1)  # The loader failed, so this step has changed nothing.
+            self.save(self.trainer.iter - 1)  # The loader failed, so this step has changed nothing.
 
-    def _save(self, iteration: int) -> None:
+    def save(self, iteration: int) -> None:
         if comm.is_main_process():
             checkpoint = replace(self.checkpoint, training=self.trainer.state_dict() | {"iteration": iteration})
             final = iteration + 1 == self.trainer.max_iter
@@ -77,15 +79,13 @@ class Evaluation(HookBase):
 
     def __init__(
         self,
-        folder: RunFolder,
-        checkpoint: Checkpoint,
+        saver: Saver,
         period: int,
         evaluate: Callable[[bool], dict[str, float]],
         keep_best: bool,
         best_is_stale: bool = False,
     ) -> None:
-        self.folder = folder
-        self.checkpoint = checkpoint
+        self.saver, self.folder, self.checkpoint = saver, saver.folder, saver.checkpoint
         self.period = period
         self.evaluate = evaluate
         self.keep_best = keep_best
@@ -108,6 +108,7 @@ class Evaluation(HookBase):
         own = {key: tensor.clone() for key, tensor in live.items()}
         _copy_into(live, migrate_weights(best.weights, live))
         best.scores = self.evaluate(False)
+        best.weights |= {key: live[key].clone() for key in best.weights.keys() & {_THRESHOLD}}
         _copy_into(live, own)
         if comm.is_main_process():
             write_checkpoint(best, self.folder.best)
@@ -116,6 +117,8 @@ class Evaluation(HookBase):
         if not _is_due(steps_done, self.period, self.trainer.max_iter):
             return
         self.scores = self.evaluate(steps_done == self.trainer.max_iter)
+        if self.checkpoint.weights.get(_THRESHOLD):  # It was calibrated after this step's checkpoint was written.
+            self.saver.save(steps_done - 1)
         scalars = {f"bbox/{name}": value for name, value in self.scores.items()}
         self.trainer.storage.put_scalars(**scalars, smoothing_hint=False)
         if self.keep_best and self.scores.get("AP", self._best) > self._best:

@@ -124,7 +124,10 @@ def _train(
         preprocessing=model.preprocessing,
         image_sides=record.image_sides,
     )
-    evaluation = _evaluation_hook(cfg, folder, checkpoint, ema.model, record.scores_are_stale)
+    # Evaluations take long, so the work done before each is saved too.
+    periods = [cfg.train.checkpointer.period, cfg.train.eval_period]
+    saver = Saver(folder, checkpoint, periods, cfg.train.checkpointer.max_to_keep)
+    evaluation = _evaluation_hook(cfg, saver, ema.model, record.scores_are_stale)
     if comm.is_main_process():
         save_config(cfg, folder.path / "config.yaml")
 
@@ -137,13 +140,11 @@ def _train(
         trainer = build_trainer(cfg, model, ema, batches)
         if state:
             trainer.load_state_dict(state)
-        # Evaluations take long, so the work done before each is saved too.
-        periods = [cfg.train.checkpointer.period, cfg.train.eval_period]
         trainer.register_hooks(
             [
                 hooks.IterationTimer(warmup_iter=1),  # Until a step is timed, the ETA can divide by zero.
                 hooks.LRScheduler(scheduler=instantiate(cfg.lr_multiplier)),
-                Saver(folder, checkpoint, periods, cfg.train.checkpointer.max_to_keep),
+                saver,
                 evaluation,
                 # After the evaluation's own start, so that a run that is killed there still finds its scores stale.
                 hooks.CallbackHook(before_train=lambda _: record.write(folder.path)),
@@ -195,15 +196,13 @@ def _check_resumable(cfg: DictConfig, last: Checkpoint, model: DomeDETR, steps: 
         raise UserError(f"{last.source} has had {steps} steps, more than train.max_iter.")
 
 
-def _evaluation_hook(
-    cfg: DictConfig, folder: RunFolder, checkpoint: Checkpoint, model: DomeDETR, best_is_stale: bool
-) -> Evaluation | None:
+def _evaluation_hook(cfg: DictConfig, saver: Saver, model: DomeDETR, best_is_stale: bool) -> Evaluation | None:
     if cfg.dataset.eval is None:
         return None
     if is_test := re.search(r"(?<![a-z])test", cfg.dataset.eval.lower()):
-        logger.info(f"{cfg.dataset.eval} is a test split, so no best checkpoint is chosen on it.")
-    evaluate = SplitEvaluation(cfg, model, checkpoint.classes, skips_unreadable=True)
-    return Evaluation(folder, checkpoint, cfg.train.eval_period, evaluate, not is_test, best_is_stale)
+        logger.info(f"{cfg.dataset.eval} is a test split, so no best checkpoint or threshold is chosen on it.")
+    evaluate = SplitEvaluation(cfg, model, saver.checkpoint.classes, skips_unreadable=True, calibrates=not is_test)
+    return Evaluation(saver, cfg.train.eval_period, evaluate, not is_test, best_is_stale)
 
 
 def _writer_hook(cfg: DictConfig) -> HookBase | None:

@@ -18,6 +18,7 @@ from ..io.pictures import remove_pictures
 from ..io.results import remove_visdrone_results, write_coco_results, write_visdrone_results
 from ..structures.classes import VISDRONE_CLASSES, Classes
 from ..structures.detections import Detections
+from .coverage import coverage
 from .protocols import get_protocol, protocol_for
 from .scoring import Scores, in_scoring_order, score
 
@@ -59,14 +60,15 @@ class TinyObjectEvaluator(DatasetEvaluator):
     def reset(self) -> None:
         self.outcome: Outcome | None = None
         self._detections: dict[int, Detections] = {}
-        self._counts: dict[int, tuple[int, int]] = {}
+        self._counts: dict[int, tuple[int, ...]] = {}
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for item, output in zip(inputs, outputs, strict=True):
             image = self._index_of[item["image_id"]]
             self._detections[image] = Detections.from_instances(output["instances"], image)
             if "num_queries" in output:
-                self._counts[image] = output["num_queries"], output["num_windows"]
+                seen = coverage(self.records[image], output["instances"].image_size, output["looked_at"])
+                self._counts[image] = output["num_queries"], output["num_windows"], *seen
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         """On the main rank, the defined metrics under "bbox", in percent as is usual in Detectron2."""
@@ -82,20 +84,24 @@ class TinyObjectEvaluator(DatasetEvaluator):
         scores = score(self.records, detections, self.classes.names, self.protocol)
         logger.info(f"{self.dataset_name}, {len(self.records)} images. {scores}\n")
         counts = sorted(pair for _, counts in by_rank for pair in counts.items())
-        rows = [(*own, len(self.records[image].get("annotations", []))) for image, own in counts]
+        rows = [(*own[:2], len(self.records[image].get("annotations", []))) for image, own in counts]
         self.outcome = Outcome(detections, scores, np.array(rows))
         usage = query_statistics(*self.outcome.counts.T) if rows else {}
         if usage:
+            looked_at, area, outside = np.sum([own[2:] for _, own in counts], axis=0).tolist()
+            usage |= {"looked_at": looked_at / area, "objects_outside": outside}
             logger.info(
                 "An image has {queries_mean:.1f} ± {queries_std:.1f} queries and {windows_mean:.1f} ± "
-                "{windows_std:.1f} active windows. Query Ample Rate: {QAR:.1%}".format(**usage)
+                "{windows_std:.1f} active windows. Query Ample Rate: {QAR:.1%}. The model looked at {looked_at:.1%} of "
+                "the area, and {objects_outside} objects lay outside it.".format(**usage)
             )
         if self.output_dir is not None:
             write_json(asdict(scores) | {"queries": usage}, Path(self.output_dir) / "scores.json")
 
         fractions = scores.metrics | {f"AP-{name}": row["AP"] for name, row in scores.per_class.items()}
         percent = {name: 100 * value for name, value in fractions.items() if not math.isnan(value)}
-        return {"bbox": percent | {name: 100 * value if name == "QAR" else value for name, value in usage.items()}}
+        shares = ("QAR", "looked_at")
+        return {"bbox": percent | {name: 100 * value if name in shares else value for name, value in usage.items()}}
 
     def _write_detections(self, by_image: list[Detections], folder: Path) -> None:
         write_coco_results(

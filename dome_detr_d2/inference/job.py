@@ -66,6 +66,8 @@ def predict_files(predictor: Predictor, paths: list[Path], output: Path, explain
     if explain and not isinstance(predictor.network, TorchNetwork):
         raise UserError("--explain needs a checkpoint: an export gives only detections.")
     logger.info(f"Device: {describe_device(predictor.device)}")
+    if predictor.detector.planner.scanner is not None:
+        logger.info("Places where the density pass sees no object are skipped. --exhaustive looks everywhere.")
     outcome = Prediction(output / "detections.json", 0)
     inputs = find_inputs(paths, logger.warning, outcome.fail)
     outcome.num_files, outcome.has_videos = len(inputs), inputs[-1].is_video

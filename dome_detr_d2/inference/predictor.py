@@ -38,6 +38,7 @@ class Predictor:
         score_threshold: detections that score less are left out.
         device: CUDA if there is one, unless given.
         tile: the side of the tiles in pixels, instead of the checkpoint's. 0 takes every image whole.
+        exhaustive: looks everywhere, and not only where the model's density pass expects objects.
         bands, levels: how multi-band and deep images become RGB, instead of the checkpoint's: see `BandSelection`.
         precision: of the network's features: float32, tf32 (the same on a CPU), bfloat16 or float16.
         compile: runs the network through `torch.compile`. The first images then take minutes.
@@ -56,6 +57,7 @@ class Predictor:
         score_threshold: float = 0.3,
         device: str | int | torch.device | None = None,
         tile: int | None = None,
+        exhaustive: bool = False,
         bands: Sequence[int] | None = None,
         levels: Sequence[float] | None = None,
         precision: str = "tf32",
@@ -67,6 +69,7 @@ class Predictor:
             raise UserError(f"The score threshold must be between 0 and 1; got {score_threshold}.")
         loaded: DomeDETR | ExportedNetwork
         self.network: Network
+        scanner = None
         if is_export(checkpoint):
             if str(device) not in ("None", "auto", "cpu") or precision not in ("float32", "tf32") or compile:
                 raise UserError(
@@ -81,13 +84,15 @@ class Predictor:
             loaded, self.device = load_model(checkpoint, config), choose_device(device)
             if self.device.type == "cpu":
                 keep_freed_memory()
+            loaded.exhaustive = exhaustive
             kind = GraphedNetwork if self.device.type == "cuda" and not compile else TorchNetwork
             self.network = kind(fold(loaded).to(self.device), precision, checkpoint)
+            scanner = self.network.scanner
             if compile:
                 loaded.compile()
         changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}
         preprocessing = replace(loaded.preprocessing, **{key: x for key, x in changes.items() if x is not None})
-        self.detector = TiledDetector(self.network, preprocessing)
+        self.detector = TiledDetector(self.network, preprocessing, scanner)
         self.score_threshold = score_threshold
         self.class_names = list(loaded.classes.names)
         self.category_ids = list(loaded.classes.ids)
@@ -120,7 +125,7 @@ class Predictor:
         """`explain` for an image as `read_image` gives it."""
         if not isinstance(self.network, TorchNetwork):
             raise UserError("An export gives only detections. To explain them, use its checkpoint.")
-        return explain(self.network, self.detector.preprocessing, image)
+        return explain(self.network, self.detector.planner, image)
 
     def stream_rgb(self, images: Iterable[Pixels]) -> Iterator[Instances]:
         """`stream` for images as `open_image` gives them."""

@@ -15,6 +15,7 @@ from .decoder.decoder import Decoder
 from .decoder.denoising import Denoiser
 from .decoder.paqi import PAQI
 from .decoder.selection import QuerySelector
+from .density_pass import DensityPass
 from .losses.criterion import Criterion
 from .losses.dense import DenseSupervision
 from .losses.drfl import DRFL
@@ -37,6 +38,7 @@ __all__ = [
     "Decoder",
     "Denoiser",
     "DenseSupervision",
+    "DensityPass",
     "DomeDETR",
     "HungarianMatcher",
     "HybridEncoder",

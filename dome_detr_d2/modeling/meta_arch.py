@@ -14,16 +14,18 @@ from ..structures.classes import Classes
 from .decoder.decoder import Decoder
 from .decoder.denoising import Denoiser, prepend_denoising_queries
 from .decoder.selection import QuerySelector
+from .density_pass import DensityPass
 from .density_targets import DENSITY_TARGETS
 from .layers import conv_norm
 from .losses.criterion import Criterion
 from .neck.mwas import MWAS
 from .neck.neck import Neck
 from .postprocessing import top_detections
-from .structures import DenoisingQueries, Outputs, RawOutputs, Targets
+from .structures import DenoisingQueries, Outputs, RawOutputs, Size, Targets
 from .tiling.detector import TiledDetector
 from .tiling.network import TorchNetwork
 from .tiling.preprocessing import WHOLE_IMAGES, Preprocessing
+from .tiling.regions import cut_pyramid
 
 
 class DomeDETR(nn.Module):
@@ -32,13 +34,16 @@ class DomeDETR(nn.Module):
     Args:
         duplicate_iou: if not None, a detection that overlaps a better one of its class this much is dropped. The
             paper's long schedules teach the decoder to give one box an object; short ones do not.
+        density_pass: in evaluation mode, once it is calibrated, it spares the detector the places without objects.
         preprocessing: how images are tiled and resized in evaluation mode. By default each is taken whole.
 
     Attributes:
         classes: their names and ids, if the model comes from a checkpoint.
+        exhaustive: set it to look everywhere, whatever the density pass says.
     """
 
     input_format = "RGB"
+    exhaustive = False
     classes: Classes
 
     def __init__(
@@ -51,6 +56,7 @@ class DomeDETR(nn.Module):
         queries: QuerySelector,
         decoder: Decoder,
         duplicate_iou: float | None = None,
+        density_pass: DensityPass | None = None,
         denoiser: Denoiser | None = None,
         criterion: Criterion | None = None,
         preprocessing: Preprocessing = WHOLE_IMAGES,
@@ -69,6 +75,7 @@ class DomeDETR(nn.Module):
         self.queries = queries
         self.decoder = decoder
         self.duplicate_iou = duplicate_iou
+        self.density_pass = density_pass
         self.denoiser = denoiser
         self.criterion = criterion
         self.preprocessing = preprocessing
@@ -90,22 +97,32 @@ class DomeDETR(nn.Module):
 
         Returns:
             In evaluation mode one dict an image, with `instances` on the CPU (`pred_boxes`, `scores`, `pred_classes`;
-            best first), and `num_queries` and `num_windows`, summed over its tiles.
+            best first), `num_queries` and `num_windows`, summed over its tiles, and `looked_at`, the corners (N, 4) of
+            the parts that were not skipped, as shares of the image.
         """
         if self.training:
             return {name: by_output.sum() for name, by_output in self.losses(batched_inputs).items()}
-        outputs = list(TiledDetector(TorchNetwork(self), self.preprocessing)(map(_pixels, batched_inputs)))
+        network = TorchNetwork(self)
+        outputs = list(TiledDetector(network, self.preprocessing, network.scanner)(map(_pixels, batched_inputs)))
         for item, output in zip(batched_inputs, outputs, strict=True):
             height, width = (found := output["instances"]).image_size
             output["instances"] = detector_postprocess(found, item.get("height", height), item.get("width", width))
         return outputs
 
-    def network(self, images: Tensor, denoising: DenoisingQueries | None = None) -> Outputs:
-        """Every stage's output for RGB images (B, 3, height, width) from 0 to 255."""
+    def network(
+        self, images: Tensor, denoising: DenoisingQueries | None = None, tiles: tuple[Tensor, Size] | None = None
+    ) -> Outputs:
+        """Every stage's output for RGB images (B, 3, height, width) from 0 to 255.
+
+        Args:
+            tiles: the arguments of `cut_pyramid`, for outputs by tile instead of by image.
+        """
         images = images.contiguous(memory_format=torch.channels_last) / 255
         features = self.backbone(images).values()
         levels = [project(feature) for project, feature in zip(self.projections, features, strict=True)]
         pyramid = self.neck(levels, (images.shape[2], images.shape[3]))
+        if tiles is not None:
+            pyramid = cut_pyramid(pyramid, *tiles)
         proposals = self.queries(pyramid)
         if denoising is None:
             queries, visible = proposals.queries, proposals.queries.valid[:, None]
@@ -123,14 +140,16 @@ class DomeDETR(nn.Module):
         targets = Targets.from_instances(instances, (images.shape[2], images.shape[3]), images.device)
         denoising = None if self.denoiser is None else self.denoiser(targets)
         outputs = self.network(images, denoising)
-        dense = self.criterion.dense_losses(self.queries, outputs.pyramid, targets)
+        losses = self.criterion.dense_losses(self.queries, outputs.pyramid, targets)
+        if self.density_pass is not None:
+            losses["loss_density_pass"] = self.density_pass.loss(images, targets)[None]
         with torch.autocast(images.device.type, enabled=False):
-            return self.criterion(outputs, targets, denoising, density) | dense
+            return self.criterion(outputs, targets, denoising, density) | losses
 
     @torch.no_grad()
-    def detect(self, images: Tensor) -> RawOutputs:
+    def detect(self, images: Tensor, tiles: tuple[Tensor, Size] | None = None) -> RawOutputs:
         """The detections for RGB images (B, 3, height, width) from 0 to 255, in evaluation mode."""
-        return top_detections(self.network(images), self.duplicate_iou)
+        return top_detections(self.network(images, tiles=tiles), self.duplicate_iou)
 
     def pad_counts(self, *, windows: int = 16, queries: int = 128) -> None:
         """Pads the windows and the queries to multiples of these, so that a GPU meets few shapes. Results stay."""

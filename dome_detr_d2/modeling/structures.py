@@ -144,3 +144,4 @@ class Explanation:
     active: np.ndarray  # (height, width) bool: inside an active window
     kept: np.ndarray  # (queries, 2): the centres (x, y) of the queries
     dropped: np.ndarray  # (others, 2): those of the candidates that PAQI dropped
+    looked_at: np.ndarray  # (height, width) bool: not skipped by the density pass

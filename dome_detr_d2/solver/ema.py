@@ -26,6 +26,8 @@ class ModelEMA:
         self.updates += 1
         decay = self.decay * (1 - math.exp(-self.updates / self.ramp))
         torch._foreach_lerp_(self._averages, self._sources, 1 - decay)
+        if self.model.density_pass is not None:
+            self.model.density_pass.threshold.zero_()  # It was calibrated for the weights that are now gone.
 
 
 def _floats(model: DomeDETR) -> list[Tensor]:

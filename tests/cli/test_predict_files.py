@@ -149,7 +149,7 @@ def test_a_whole_or_a_trimmed_video_is_no_error(tmp_path):
 def test_an_image_of_any_shape_can_be_drawn(tmp_path, size):
     image, nothing = np.zeros((*size, 3), np.uint8), np.zeros((0, 2))
     found = Instances(size, pred_boxes=Boxes(torch.tensor([[0, 0, 1, 1]])), pred_classes=torch.tensor([0]))
-    explanation = Explanation(np.zeros(size, np.float32), np.zeros(size, bool), nothing, nothing)
+    explanation = Explanation(np.zeros(size, np.float32), np.zeros(size, bool), nothing, nothing, np.ones(size, bool))
     write_picture(draw_detections(image, found, ["car"]), tmp_path / "a.jpg")
     write_picture(draw_explanation(image, found, explanation, ["car"]), tmp_path / "b.jpg")
     assert max(Image.open(tmp_path / "a.jpg").size) >= min(max(size), 50_000)

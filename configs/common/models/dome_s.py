@@ -54,6 +54,7 @@ model = L(DomeDETR)(
         stretch=default(True),
         tile=default(800),
         overlap=default(0.25),
+        region_tiles=default(1),
         bands=default(None),
         levels=default(None),
     ),

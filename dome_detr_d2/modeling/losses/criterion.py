@@ -17,7 +17,7 @@ from .drfl import DRFL
 from .matcher import HungarianMatcher, OverlapMatcher, union_of
 from .terms import class_loss, ddf_loss, fgl_loss
 
-PER_PIXEL_LOSSES = ("loss_drfl",)  # The others are means over objects or their queries.
+PER_PIXEL_LOSSES = ("loss_drfl", "loss_density_pass")  # The others are means over objects or their queries.
 
 
 @dataclass

@@ -5,8 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby, islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,17 +14,19 @@ from detectron2.utils.logger import log_first_n
 from ...errors import UserError
 from ...io.images import Pixels
 from ...structures.detections import Detections
-from .grid import Tiling
+from .grid import Layout, Tiling
 from .joining import join_tiles
-from .network import Network
+from .network import Network, TorchNetwork
+from .planning import Planner, Scanner
 from .preprocessing import Preprocessing
+from .regions import Regions
 
 # A tile is crowded if this share of its query budget has become confident detections, or if even its lowest-ranked
 # query candidate is confident. The second test is needed because one object may take many candidates, and objects that
 # touch score low.
 _CROWDED_SHARE, _CONFIDENT = 1 / 3, 0.3
 _MOST_DIVISIONS = 2
-_MOST_PAIRS = 2**25  # Pairs of query candidates in a batch. NMS takes about 20 bytes for each.
+_WAITING_BATCHES = 16  # Images wait for a batch to fill until they have this many times its pixels.
 _FULL_SHARE = 0.5  # Warn if a tile that cannot be divided uses this share of its query budget.
 
 
@@ -35,6 +36,13 @@ class _Result:
     num_queries: int
     num_windows: int
     cutoff: float = 0.0  # A tile's: see `RawOutputs`.
+
+    @classmethod
+    def of_all(cls, results: "list[_Result]") -> "_Result":
+        """The detections' `images` say which result they come from."""
+        found = Detections.join([result.detections for result in results])
+        found.images = np.arange(len(results)).repeat([len(result.detections) for result in results])
+        return cls(found, sum(result.num_queries for result in results), sum(result.num_windows for result in results))
 
     def expected_objects(self) -> float:
         scores = self.detections.scores
@@ -48,123 +56,155 @@ _NOTHING = _Result(Detections.join([]), 0, 0)
 class _Job:
     """One image on its way through the batches."""
 
-    tiling: Tiling
+    layout: Layout
     results: dict[int, _Result] = field(default_factory=dict)
 
     def is_done(self) -> bool:
-        return len(self.results) == len(self.tiling.tiles)
+        return len(self.results) == self.layout.num_inputs
 
     def joined(self) -> _Result:
         results = [self.results[i] for i in range(len(self.results))]
-        found = Detections.join([result.detections for result in results])
-        found.images = np.arange(len(results)).repeat([len(result.detections) for result in results])
+        found = Detections.join([self.layout.unpack(i, result.detections) for i, result in enumerate(results)])
         return _Result(
-            join_tiles(found, self.tiling),
+            join_tiles(found, self.layout),
             sum(result.num_queries for result in results),
             sum(result.num_windows for result in results),
         )
 
 
 @dataclass(slots=True)
-class _Tile:
+class _Input:
     job: _Job
     index: int
     source: np.ndarray  # Masked where the image has no data.
-    pixels: np.ndarray  # The network's input.
+    pixels: np.ndarray
     covered: tuple[int, int]
+
+    @property
+    def origins(self) -> np.ndarray:
+        """(x, y) of each tile that gets queries of its own."""
+        layout = self.job.layout
+        return layout.shown_in(self.index)[2] if isinstance(layout, Regions) else np.zeros((1, 2), int)
+
+    @property
+    def tile_size(self) -> tuple[int, int] | None:
+        """A region's."""
+        return self.job.layout.size if isinstance(self.job.layout, Regions) else None
+
+    def tiles(self) -> list[np.ndarray]:
+        height, width = self.tile_size or self.source.shape[:2]
+        return [self.source[y : y + height, x : x + width] for x, y in self.origins.tolist()]
 
 
 class TiledDetector:
     """
+    Args:
+        scanner: says where to look. Without one, that is everywhere.
+
     Attributes:
         on_progress: is called after each tile, with that tile's share of its image.
     """
 
-    def __init__(self, network: Network, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: Network, preprocessing: Preprocessing, scanner: Scanner | None = None) -> None:
         self.network = network
         self.preprocessing = preprocessing
+        self.planner = Planner(preprocessing, network.query_budget, scanner)
         self.on_progress: Callable[[float], object] = lambda share: None
-        self._most_tiles = max(_MOST_PAIRS // network.query_budget**2, 1)
+        self._most_tiles = self.planner.most_tiles
 
     def __call__(self, images: Iterable[Pixels]) -> Iterator[dict[str, Any]]:
-        """For each RGB image of any size: `instances` on the CPU, and the model's counts summed over the tiles.
+        """For each RGB image of any size, what `DomeDETR` gives in evaluation mode.
 
         Tiles of several images share a batch, so a few images may be taken before the first result comes.
         """
-        side, overlap = self.preprocessing.tile, self.preprocessing.overlap
-        for job in self._detect(((image, Tiling.of(image.shape, side, overlap)) for image in images), 0):
-            whole = job.joined()
-            instances = whole.detections.to_instances(job.tiling.image_size)
-            yield {"instances": instances, "num_queries": whole.num_queries, "num_windows": whole.num_windows}
+        for job in self._detect(((image, self.planner(image)) for image in images), 0):
+            whole, size = job.joined(), job.layout.image_size
+            yield {
+                "instances": whole.detections.to_instances(size),
+                "num_queries": whole.num_queries,
+                "num_windows": whole.num_windows,
+                "looked_at": job.layout.cores / (size[::-1] * 2),
+            }
 
-    def _detect(self, images: Iterable[tuple[Pixels, Tiling]], divisions: int) -> Iterator[_Job]:
+    def _detect(self, images: Iterable[tuple[Pixels, Layout]], divisions: int) -> Iterator[_Job]:
         jobs: deque[_Job] = deque()
+        batch: list[_Input] = []
+        report = self.on_progress if divisions == 0 else lambda share: None
 
         def finish(job: _Job, index: int, result: _Result) -> None:
             job.results[index] = result
-            if divisions == 0:
-                self.on_progress(1 / len(job.tiling.tiles))
+            report(1 / job.layout.num_inputs)
 
-        def tiles() -> Iterator[_Tile]:
-            for image, tiling in images:
-                jobs.append(job := _Job(tiling))
-                for index, source in enumerate(tiling.cut(image)):
-                    if np.ma.isMaskedArray(source) and np.ma.getmaskarray(source)[..., 0].all():
-                        finish(job, index, _NOTHING)
-                    else:
-                        yield _Tile(job, index, source, *self.preprocessing(source))
-
-        for batch in self._batches(tiles()):
-            for tile, result in zip(batch, self._run_retrying_oom(batch), strict=True):
-                finish(tile.job, tile.index, self._divide_if_crowded(tile, result, divisions))
+        def run_batch() -> Iterator[_Job]:
+            results = iter(self._run_retrying_oom(batch) if batch else ())
+            for item in batch:
+                by_tile = [self._checked(item.job, tile, next(results), divisions) for tile in item.tiles()]
+                finish(item.job, item.index, _Result.of_all(by_tile))
+            batch.clear()
             while jobs and jobs[0].is_done():
                 yield jobs.popleft()
-        yield from jobs
 
-    def _batches(self, tiles: Iterable[_Tile]) -> Iterator[list[_Tile]]:
-        """Padding would reach a tile's features through the convolutions, so a batch has one size."""
-        for (height, width, _), alike in groupby(tiles, key=lambda tile: tile.pixels.shape):
-            size, rest = max(self.network.batch_pixels // (height * width), 1), iter(alike)
-            while batch := list(islice(rest, min(size, self._most_tiles))):
-                yield batch
+        for image, layout in images:
+            jobs.append(job := _Job(layout))
+            if not layout.num_inputs:
+                report(1)
+            for index, source in enumerate(layout.cut(image)):
+                if np.ma.isMaskedArray(source) and np.ma.getmaskarray(source)[..., 0].all():
+                    finish(job, index, _NOTHING)
+                    continue
+                item = _Input(job, index, source, *self.preprocessing(source, layout.input_size(index)))
+                # Padding would reach a tile's features through the convolutions, so a batch has one size.
+                if batch and (batch[0].pixels.shape, batch[0].tile_size) != (item.pixels.shape, item.tile_size):
+                    yield from run_batch()
+                batch.append(item)
+                fitting = self.network.batch_pixels // item.pixels[..., 0].size
+                if len(batch) >= min(fitting, self._most_tiles // len(item.origins)):
+                    yield from run_batch()
+            waiting = sum(math.prod(job.layout.image_size) for job in jobs)
+            if not batch or waiting > _WAITING_BATCHES * self.network.batch_pixels:
+                yield from run_batch()
+        yield from run_batch()
 
-    def _run_retrying_oom(self, batch: list[_Tile]) -> list[_Result]:
-        """If the GPU's memory runs out, this batch and the later ones are halved."""
+    def _run_retrying_oom(self, batch: list[_Input]) -> list[_Result]:
+        """Each tile's result. If the GPU's memory runs out, this batch and the later ones are halved."""
         try:
-            return list(self._run(batch))
+            return self._run(batch)
         except torch.OutOfMemoryError as error:
             if len(batch) == 1:
                 size = "{} x {} px".format(*batch[0].pixels.shape)
                 raise UserError(f"The GPU has too little free memory for one tile of {size}.") from error
-        self._most_tiles = half = min(len(batch) // 2, self._most_tiles)  # Outside `except`, the memory is free.
+        half = min(len(batch) // 2, self._most_tiles)  # Outside `except`, the memory is free.
+        self._most_tiles = half * len(batch[0].origins)
         return [result for i in range(0, len(batch), half) for result in self._run_retrying_oom(batch[i : i + half])]
 
-    def _run(self, batch: list[_Tile]) -> Iterator[_Result]:
-        pixels = np.stack([tile.pixels for tile in batch])
-        boxes, scores, classes, queries, windows, cutoffs = (column.numpy() for column in self.network(pixels))
-        cutoffs = np.broadcast_to(cutoffs, len(batch))
-        scales = np.tile(np.array([tile.covered for tile in batch]) / pixels.shape[1:3], 2)[:, None, ::-1]
+    def _run(self, batch: list[_Input]) -> list[_Result]:
+        pixels = np.stack([item.pixels for item in batch])
+        places = np.vstack([np.insert(item.origins, 0, i, axis=1) for i, item in enumerate(batch)])
+        size = batch[0].tile_size
+        outputs = cast(TorchNetwork, self.network).in_regions(pixels, places, size) if size else self.network(pixels)
+        boxes, scores, classes, queries, windows, cutoffs = (column.numpy() for column in outputs)
+        scales = np.tile(np.array([item.covered for item in batch]) / pixels.shape[1:3], 2)[places[:, 0], None, ::-1]
         boxes = boxes * scales.astype(np.float32)
         real = (scores > 0) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
         every = Detections.from_corners(real.nonzero()[0], classes[real], boxes[real], scores[real])
-        for i, (tile, found) in enumerate(zip(batch, every.by_image(len(batch)), strict=True)):
-            if np.ma.isMaskedArray(tile.source):
-                x, y = (found.boxes[:, :2] + found.boxes[:, 2:] / 2).astype(int).T
-                missing = np.ma.getmaskarray(tile.source)[..., 0]
-                found = found[~missing[y.clip(max=len(missing) - 1), x.clip(max=missing.shape[1] - 1)]]
-            yield _Result(found, int(queries[i]), int(windows[i]), float(cutoffs[i]))
+        counts = (column.tolist() for column in (queries, windows, np.broadcast_to(cutoffs, len(places))))
+        return list(map(_Result, every.by_image(len(places)), *counts))
 
-    def _divide_if_crowded(self, tile: _Tile, result: _Result, divisions: int) -> _Result:
-        """A crowded tile is run again in four parts, each with a query budget of its own."""
+    def _checked(self, job: _Job, tile: np.ndarray, result: _Result, divisions: int) -> _Result:
+        """Without detections where there is no data. A crowded tile is run again in four parts, with a budget each."""
+        if np.ma.isMaskedArray(tile):
+            found, missing = result.detections, np.ma.getmaskarray(tile)[..., 0]
+            x, y = (found.boxes[:, :2] + found.boxes[:, 2:] / 2).astype(int).T
+            result.detections = found[~missing[y.clip(max=len(missing) - 1), x.clip(max=missing.shape[1] - 1)]]
         share = np.count_nonzero(result.detections.scores >= _CONFIDENT) / self.network.query_budget
         overflows = result.cutoff >= _CONFIDENT
         # A benchmark's image is never divided, so that its results stay comparable with the paper's.
-        as_in_a_benchmark = self.preprocessing.stretch and len(tile.job.tiling.tiles) == 1
+        as_in_a_benchmark = self.preprocessing.stretch and job.layout.num_inputs == 1
         if (overflows or share >= _CROWDED_SHARE) and divisions < _MOST_DIVISIONS and not as_in_a_benchmark:
             overlap = self.preprocessing.overlap
-            sides = [math.floor(side / (2 - overlap)) + 1 for side in tile.source.shape[:2]]
-            parts = Tiling.of(tile.source.shape, sides, overlap)
-            divided = next(self._detect([(tile.source, parts)], divisions + 1)).joined()
+            sides = [math.floor(side / (2 - overlap)) + 1 for side in tile.shape[:2]]
+            parts = Tiling.of(tile.shape, sides, overlap)
+            divided = next(self._detect([(tile, parts)], divisions + 1)).joined()
             # Parts cut more objects in two, so their detections replace the tile's only if they find more.
             best = max(result, divided, key=_Result.expected_objects)
             return replace(divided, detections=best.detections)

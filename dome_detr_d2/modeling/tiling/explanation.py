@@ -5,35 +5,49 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..structures import Explanation
-from .grid import Tiling
+from ..structures import Explanation, Outputs, Size
 from .network import TorchNetwork
-from .preprocessing import Preprocessing
+from .planning import Planner
+from .regions import Regions
 
 
 @torch.no_grad()
-def explain(network: TorchNetwork, preprocessing: Preprocessing, image: np.ndarray) -> Explanation:
-    tiling = Tiling.of(image.shape, preprocessing.tile, preprocessing.overlap)
-    density, active = np.zeros(tiling.image_size, np.float32), np.zeros(tiling.image_size, bool)
-    kept, dropped = [], []
-    for tile, core, source in zip(tiling.tiles, tiling.cores, tiling.cut(image), strict=True):
-        pixels, size = preprocessing(source)
-        outputs = network.model.network(network.to_device(np.stack([pixels])))
-        pyramid = outputs.pyramid
-        if pyramid.density is not None and (windows := pyramid.windows) is not None:
-            by_pixel = windows.active[0].repeat_interleave(windows.pixels, 0).repeat_interleave(windows.pixels, 1)
-            _paste(density, pyramid.density[0], size, tile, core)
-            _paste(active, by_pixel[: pyramid.image_size[0], : pyramid.image_size[1]], size, tile, core)
+def explain(network: TorchNetwork, planner: Planner, image: np.ndarray) -> Explanation:
+    layout = planner(image)
+    maps = density, active, looked_at = [np.zeros(layout.image_size, kind) for kind in (np.float32, bool, bool)]
+    kept, dropped = [np.zeros((0, 2))], [np.zeros((0, 2))]
+    for index, source in enumerate(layout.cut(image)):
+        tiles, cores, origins = layout.shown_in(index)
+        pixels, size = planner.preprocessing(source, layout.input_size(index))
+        images = network.to_device(np.stack([pixels]))
+        if isinstance(layout, Regions):
+            places = torch.tensor(np.pad(origins, [(0, 0), (1, 0)]), device=images.device)
+            outputs = network.model.network(images, tiles=(places, layout.size))
+            views, origins = [_view(outputs, i, layout.size) for i in range(len(tiles))], 0 * origins
+        else:
+            views = [_view(network.model.network(images), 0, size)] * len(tiles)
 
-        centres = outputs.proposals.candidates[0, :, :2].numpy(force=True) * size[::-1] + tile[:2]
-        in_core = ((core[:2] <= centres) & (centres < core[2:])).all(1)
-        chosen = outputs.proposals.kept[0].numpy(force=True)
-        kept.append(centres[in_core & chosen])
-        dropped.append(centres[in_core & ~chosen])
-    return Explanation(density, active, np.concatenate(kept), np.concatenate(dropped))
+        for (own_maps, candidates, chosen), shift, core in zip(views, tiles[:, :2] - origins, cores, strict=True):
+            x0, y0, x1, y1 = core - np.tile(shift, 2)
+            for whole, own in zip(maps, own_maps, strict=True):
+                whole[core[1] : core[3], core[0] : core[2]] = own[y0:y1, x0:x1]
+            centres = candidates + shift
+            in_core = ((core[:2] <= centres) & (centres < core[2:])).all(1)
+            kept.append(centres[in_core & chosen])
+            dropped.append(centres[in_core & ~chosen])
+    return Explanation(density, active, np.concatenate(kept), np.concatenate(dropped), looked_at)
 
 
-def _paste(canvas: np.ndarray, values: Tensor, size: tuple[int, int], tile: np.ndarray, core: np.ndarray) -> None:
-    resized = F.interpolate(values[None, None].float(), size, mode="nearest-exact")[0, 0].numpy(force=True)
-    x0, y0, x1, y1 = core - tile[[0, 1, 0, 1]]
-    canvas[core[1] : core[3], core[0] : core[2]] = resized[y0:y1, x0:x1]
+def _view(outputs: Outputs, index: int, size: Size) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """For one of a batch, at `size`: the explanation's three maps, the candidates' centres, and which were kept."""
+    pyramid, proposals, maps = outputs.pyramid, outputs.proposals, [np.zeros(size), np.zeros(size)]
+    if pyramid.density is not None and (windows := pyramid.windows) is not None:
+        by_pixel = windows.active[index].repeat_interleave(windows.pixels, 0).repeat_interleave(windows.pixels, 1)
+        by_pixel = by_pixel[: pyramid.image_size[0], : pyramid.image_size[1]]
+        maps = [_resized(pyramid.density[index], size), _resized(by_pixel, size)]
+    centres = proposals.candidates[index, :, :2].numpy(force=True) * size[::-1]
+    return [*maps, np.ones(size)], centres, proposals.kept[index].numpy(force=True)
+
+
+def _resized(values: Tensor, size: Size) -> np.ndarray:
+    return F.interpolate(values[None, None].float(), size, mode="nearest-exact")[0, 0].numpy(force=True)

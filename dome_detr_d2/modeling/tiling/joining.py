@@ -11,48 +11,48 @@ from scipy.sparse.csgraph import connected_components
 
 from ...ops.boxes import iou
 from ...structures.detections import Detections
-from .grid import Tiling
+from .grid import Layout
 
 _SAME_OBJECT_IOU = 0.3
 _TRUSTED_INSET = 0.05  # A box's edge closer than this share of a tile's side to its border may be a cut.
 _COMPARISONS_AT_ONCE = 2**21
 
 
-def join_tiles(found: Detections, tiling: Tiling) -> Detections:
+def join_tiles(found: Detections, layout: Layout) -> Detections:
     """One image's detections, best first, from those of its tiles: in the tiles' order, and in their own pixels."""
     tile, classes, scores = found.images, found.classes, found.scores.astype(np.float32)
-    limits = tiling.tiles.astype(np.float32)[tile]
+    limits = layout.tiles.astype(np.float32)[tile]
     boxes = found.corners.astype(np.float32) + limits[:, [0, 1, 0, 1]]
     boxes = np.minimum(boxes, limits[:, [2, 3, 2, 3]])  # A tile may have been padded.
-    count, group = _group(found, boxes, tiling)
+    count, group = _group(found, boxes, layout)
 
     def mean_by_group(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         total = np.bincount(group, values.astype(float) * weights, count)
         return (total / np.bincount(group, weights, count)).astype(np.float32)
 
     # Each edge of an object comes from the tiles that show that edge, and its score from those that show all four.
-    inset = np.where(limits == [0, 0, *tiling.image_size[::-1]], np.inf, np.abs(boxes - limits))
-    trust = (inset / (_TRUSTED_INSET * tiling.side)).clip(1e-6, 1) ** 2
+    inset = np.where(limits == [0, 0, *layout.image_size[::-1]], np.inf, np.abs(boxes - limits))
+    trust = (inset / (_TRUSTED_INSET * layout.side)).clip(1e-6, 1) ** 2
     edges = [mean_by_group(boxes[:, i], trust[:, i] * (scores + 1e-6)) for i in range(4)]
     corners, object_classes = np.stack(edges, axis=1), np.zeros(count, np.int64)
     object_classes[group] = classes
     joined = Detections.from_corners(np.zeros(count, int), object_classes, corners, mean_by_group(scores, trust.min(1)))
 
     # Drop a box whose centre lies in the core of none of its tiles: it is a piece of an object that another sees whole.
-    centres, cores = (corners[:, :2] + corners[:, 2:])[group] / 2, tiling.cores.astype(np.float32)[tile]
+    centres, cores = (corners[:, :2] + corners[:, 2:])[group] / 2, layout.cores.astype(np.float32)[tile]
     keep = np.zeros(count, bool)
     keep[group[((cores[:, :2] <= centres) & (centres < cores[:, 2:])).all(1)]] = True
     joined = joined[keep & (joined.boxes[:, 2:] > 0).all(1)]
     return joined[np.argsort(-joined.scores, kind="stable")]
 
 
-def _group(found: Detections, corners: np.ndarray, tiling: Tiling) -> tuple[int, np.ndarray]:
+def _group(found: Detections, corners: np.ndarray, layout: Layout) -> tuple[int, np.ndarray]:
     """The number of objects, and each detection's object index. `corners` are in the image's pixels."""
-    counts, pairs = np.bincount(found.images, minlength=len(tiling.tiles)), tiling.neighbours()
+    counts, pairs = np.bincount(found.images, minlength=len(layout.tiles)), layout.neighbours()
     chunk = counts[pairs].prod(1).cumsum() // _COMPARISONS_AT_ONCE
     first = counts.cumsum() - counts
     chunks = np.split(pairs, np.flatnonzero(np.diff(chunk)) + 1)
-    starts, ends = np.hstack([_link(found, corners, first[some], counts[some], tiling.tiles[some]) for some in chunks])
+    starts, ends = np.hstack([_link(found, corners, first[some], counts[some], layout.tiles[some]) for some in chunks])
     return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (len(found),) * 2), directed=False)
 
 

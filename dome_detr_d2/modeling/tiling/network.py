@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...errors import UserError
 from ...utils.precision import Precision
-from ..structures import RawOutputs
+from ..structures import RawOutputs, Size
+from .planning import Scanner
 
 if TYPE_CHECKING:
     from ..meta_arch import DomeDETR
@@ -36,7 +37,11 @@ def require_finite(found: RawOutputs, source: object) -> RawOutputs:
 
 
 class TorchNetwork:
-    """`model` must be in evaluation mode. No `precision` keeps the caller's. `source` names it in messages."""
+    """`model` must be in evaluation mode. No `precision` keeps the caller's. `source` names it in messages.
+
+    Attributes:
+        scanner: the model's density pass, unless the model is to look everywhere.
+    """
 
     def __init__(self, model: "DomeDETR", precision: str | None = None, source: object = "The model") -> None:
         self.model = model
@@ -46,11 +51,26 @@ class TorchNetwork:
             model.pad_counts()
         self.batch_pixels = BATCH_PIXELS[model.device.type]
         self.query_budget = model.queries.budget
+        threshold = 0 if model.exhaustive or model.density_pass is None else model.density_pass.threshold.item()
+        self.scanner = Scanner(self.density, threshold) if threshold > 0 else None
 
     def __call__(self, tiles: np.ndarray) -> RawOutputs:
-        images = self.to_device(tiles)
+        return self._detect(self.to_device(tiles), None)
+
+    def in_regions(self, regions: np.ndarray, places: np.ndarray, size: Size) -> RawOutputs:
+        """The detections in tiles of `size`, at `places` as `cut_pyramid` takes them."""
+        images = self.to_device(regions)
+        return self._detect(images, (torch.from_numpy(places).to(images.device, non_blocking=True), size))
+
+    def _detect(self, images: Tensor, tiles: tuple[Tensor, Size] | None) -> RawOutputs:
         with self.precision.inference() if self.precision else nullcontext():
-            return require_finite(self.model.detect(images).cpu(), self.source)
+            return require_finite(self.model.detect(images, tiles).cpu(), self.source)
+
+    @torch.no_grad()
+    def density(self, pixels: np.ndarray) -> np.ndarray:
+        assert self.model.density_pass is not None
+        with self.precision.inference() if self.precision else nullcontext():
+            return self.model.density_pass(self.to_device(np.stack([pixels])))[0].sigmoid().numpy(force=True)
 
     def to_device(self, tiles: np.ndarray) -> Tensor:
         images, device = torch.from_numpy(tiles), self.model.device

@@ -28,12 +28,14 @@ class Preprocessing(BandSelection):
         stretch: whether each tile is stretched to that size. If not, it keeps the image's own resolution.
         tile: an image that is larger than this is cut into tiles. 0 never cuts.
         overlap: the share of a tile that it has in common with the next, at least.
+        region_tiles: the convolutions run once over regions of up to this many tiles across.
     """
 
     size: Sides
     stretch: bool
     tile: Sides
     overlap: float
+    region_tiles: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,6 +45,8 @@ class Preprocessing(BandSelection):
             )
         if min(as_size(self.size)) < SMALLEST_TILE:
             raise UserError(f"The crop or input size must be at least {SMALLEST_TILE} px; got {self.size}.")
+        if not isinstance(self.region_tiles, Integral) or self.region_tiles < 1:
+            raise UserError(f"region_tiles must be a whole number from 1; got {self.region_tiles}.")
         if not 0 < self.overlap <= 0.5:
             raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
 
@@ -50,12 +54,12 @@ class Preprocessing(BandSelection):
         """A copy for a network with a fixed input `size`. Tiles are sized so that objects keep their scale."""
         scales = np.divide(as_size(self.tile), as_size(self.size)) if self.stretch else 1
         tile = np.multiply(size, scales).round().astype(int).tolist()
-        return replace(self, size=list(size), tile=tile if any(tile) else 0)
+        return replace(self, size=list(size), tile=tile if any(tile) else 0, region_tiles=1)
 
-    def __call__(self, tile: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    def __call__(self, tile: np.ndarray, size: Sides | None = None) -> tuple[np.ndarray, tuple[int, int]]:
         """The network's input for one tile, and the (height, width) in the image's pixels that it covers."""
         tile, (height, width) = np.asarray(tile), tile.shape[:2]
-        rows, columns = as_size(self.size)
+        rows, columns = as_size(size or self.size)
         if self.stretch and (height, width) != (rows, columns):
             # Pillow's bilinear filter is antialiased, as the released models expect.
             stretched = Image.fromarray(tile).resize((columns, rows), Image.Resampling.BILINEAR)

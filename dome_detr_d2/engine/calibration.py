@@ -1,0 +1,49 @@
+"""Chooses the density pass's threshold on validation images."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from detectron2.utils import comm
+
+from ..data.datasets.records import Record
+from ..data.mapper import read_sample
+from ..errors import UnreadableImage
+from ..modeling import DomeDETR
+from ..modeling.tiling.network import TorchNetwork
+from ..modeling.tiling.planning import Scanner, cells_of
+
+logger = logging.getLogger(__name__)
+
+# The threshold is this margin times the peak that all but this share of a class's objects reach.
+_MISSED_SHARE, _MARGIN = 0.05, 0.5
+_FEWEST_OBJECTS = 50
+_THRESHOLDS = (0.01, 0.3)  # Below these the pass has missed too many objects to be trusted.
+
+
+def calibrate(model: DomeDETR, records: Sequence[Record]) -> None:
+    """Sets the threshold on every rank."""
+    if model.density_pass is None:
+        return
+    scan, peaks = Scanner(TorchNetwork(model, "tf32").density, 0), []
+    for record in records[comm.get_rank() :: comm.get_world_size()]:
+        with suppress(UnreadableImage):  # The evaluation names it.
+            sample = read_sample(record, model.preprocessing)
+            density = scan(sample.image)
+            peaks += [(k, density[cells_of(box)].max()) for k, box in zip(sample.classes, sample.boxes, strict=True)]
+    classes, scores = np.array([peak for own in comm.all_gather(peaks) for peak in own]).reshape(-1, 2).T
+    model.density_pass.threshold.fill_(choose_threshold(scores, classes))
+
+
+def choose_threshold(scores: np.ndarray, classes: np.ndarray) -> float:
+    """From the density's peak on each object. Every class keeps its recall, however rare it is. 0 looks everywhere."""
+    if len(scores) < _FEWEST_OBJECTS:
+        logger.info(f"The model will look everywhere: its density pass needs {_FEWEST_OBJECTS} validation objects.")
+        return 0.0
+    by_class = [np.quantile(scores[classes == k], _MISSED_SHARE, method="lower") for k in np.unique(classes)]
+    if not (threshold := _MARGIN * float(np.min(by_class))) >= _THRESHOLDS[0]:
+        logger.info("The model will look everywhere: its density pass misses too many validation objects.")
+        return 0.0
+    logger.info(f"The density pass's threshold is {(threshold := min(threshold, _THRESHOLDS[1])):.3f}.")
+    return threshold

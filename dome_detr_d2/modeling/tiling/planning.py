@@ -1,0 +1,115 @@
+"""Density first: from the density pass's map to the places that the detector looks at."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ...io.images import Pixels
+from ..density_pass import CELL, REACH
+from .grid import Layout, Tiling
+from .packing import Mosaic
+from .preprocessing import Preprocessing, as_size
+from .regions import Regions
+
+_BLOCK = 1024  # A larger image goes through the pass in blocks of this side.
+_FRINGE = 0.5  # A place that reaches the threshold extends as far as this share of the threshold does.
+_MARGINS_PER_TILE = 20
+_QUERIES_SHARE = 0.3  # Of a tile's time. The rest goes with its pixels.
+_MOST_PAIRS = 2**25  # Pairs of query candidates in a batch. NMS takes about 20 bytes for each.
+
+
+@dataclass
+class Scanner:
+    """
+    Attributes:
+        density: the pass: from RGB pixels (height, width, 3) to a probability for each cell.
+    """
+
+    density: Callable[[np.ndarray], np.ndarray]
+    threshold: float
+
+    def __call__(self, image: Pixels) -> np.ndarray:
+        """The map (rows, columns) of an image of any size. Blocks overlap by what a cell sees, so it has no seams."""
+        strips = []
+        for rows, own_rows in _blocks(image.shape[0]):
+            strip = np.asarray(image[rows, :])
+            blocks = [self.density(strip[:, columns])[own_rows, own] for columns, own in _blocks(image.shape[1])]
+            strips.append(np.hstack(blocks))
+        return np.vstack(strips)
+
+
+@dataclass
+class Planner:
+    """Lays an image out in the cheapest way that looks wherever objects are expected.
+
+    Attributes:
+        scanner: says where that is. Without one, it is everywhere.
+    """
+
+    preprocessing: Preprocessing
+    query_budget: int
+    scanner: Scanner | None = None
+
+    @property
+    def most_tiles(self) -> int:
+        """In one run of the network."""
+        return max(_MOST_PAIRS // self.query_budget**2, 1)
+
+    def __call__(self, image: Pixels) -> Layout:
+        settings, size = self.preprocessing, as_size(self.preprocessing.tile)
+        grid = Tiling.of(image.shape, size, settings.overlap)
+        if settings.stretch or not settings.tile:
+            return grid
+        choices: list[tuple[float, Layout]] = [(grid.num_inputs, grid)]
+        across = min(settings.region_tiles, math.isqrt(self.most_tiles))
+        if across > 1 and grid.num_inputs > 1 and size == as_size(settings.size):
+            regions = Regions.of(grid.image_size, size, settings.overlap, across)
+            area = sum(math.prod(regions.input_size(i)) for i in range(regions.num_inputs)) / math.prod(size)
+            choices.append(((1 - _QUERIES_SHARE) * area + _QUERIES_SHARE * len(regions.tiles), regions))
+        if self.scanner is not None:
+            places = _patches(self.scanner(image), self.scanner.threshold, grid.image_size, size, settings.overlap)
+            mosaic = Mosaic.of(grid.image_size, *places, size)
+            choices.append((mosaic.num_inputs, mosaic))
+        return min(choices, key=lambda choice: choice[0])[1]
+
+
+def _blocks(length: int) -> list[tuple[slice, slice]]:
+    """Along one axis: each block's pixels, and which of its cells count."""
+    spans = [(start, max(start - REACH, 0)) for start in range(0, length, _BLOCK)]
+    return [
+        (slice(first, start + _BLOCK + REACH), slice((start - first) // CELL, (start - first + _BLOCK) // CELL))
+        for start, first in spans
+    ]
+
+
+def _patches(
+    density: np.ndarray, threshold: float, image_size: tuple[int, int], size: tuple[int, int], overlap: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Corners (N, 4) around each connected place, and their cores. A place that is larger than a tile is cut up."""
+    occupied = ~(density < _FRINGE * threshold)  # So that NaN is looked at.
+    margin = max(min(size) // _MARGINS_PER_TILE // CELL, 1)
+    widened = cv2.dilate(occupied.view(np.uint8), np.ones((2 * margin + 1,) * 2, np.uint8))
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(widened, connectivity=4)
+    places = np.unique(labels[~(density < threshold)]).astype(int)
+    cells = statistics[places].astype(int)
+    low = CELL * cells[:, :2]
+    high = np.minimum(low + CELL * cells[:, 2:4], image_size[::-1])
+    boxes, fits = np.hstack([low, high]), (high - low <= size[::-1]).all(1)
+
+    patches, cores = [boxes[fits]], [boxes[fits]]
+    for place, (x, y, right, bottom) in zip(places[~fits], boxes[~fits], strict=True):
+        parts = Tiling.of((bottom - y, right - x), size, overlap, snug=True)
+        corner = np.array([x, y, x, y])
+        needed = [(occupied[own] & (labels[own] == place)).any() for own in map(cells_of, parts.cores + corner)]
+        patches.append(parts.tiles[needed] + corner)
+        cores.append(parts.cores[needed] + corner)
+    return np.concatenate(patches), np.concatenate(cores)
+
+
+def cells_of(corners: np.ndarray) -> tuple[slice, slice]:
+    """Those that a box in pixels reaches into."""
+    x0, y0, x1, y1 = corners.tolist()
+    return slice(int(y0 // CELL), int(-(-y1 // CELL))), slice(int(x0 // CELL), int(-(-x1 // CELL)))
