@@ -1,7 +1,7 @@
 """The file format. docs/checkpoints.md describes it."""
 
 import pickle
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +76,9 @@ def _from_weights(weights: dict, source: str, classes: Classes | None, model: Di
     classes = classes if classes and len(classes) == len(ids) else Classes(tuple(map(str, ids)), ids)
     preprocessing = instantiate(model.get("preprocessing")) or WHOLE_IMAGES
     architecture = describe(model)
-    if "density_pass.threshold" not in weights:
-        architecture.pop("density_pass", None)
+    if architecture.get("density_pass") and "density_pass.threshold" not in weights:  # They are an earlier release's.
+        del architecture["density_pass"]
+        preprocessing = replace(preprocessing, region_tiles=1)
     return Checkpoint(
         weights=weights, architecture=architecture, classes=classes, preprocessing=preprocessing, source=source
     )

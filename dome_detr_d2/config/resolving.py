@@ -37,12 +37,12 @@ def resolve(
                 f"{', '.join(classes.names)}. Leave it out, or set model.num_classes={len(classes)}."
             )
     if checkpoint:
-        if "density_pass" in cfg.model and not checkpoint.has_density_pass and (resume or not dataset):
-            cfg.model.density_pass = None  # Only fine-tuning can add one.
         unsuitable = unsuitable_settings(cfg, dataset, checkpoint) if dataset and not resume else ()
         settings = _settings_of(checkpoint, cfg, trains=dataset is not None)
-        if resume:
+        if resume or not dataset:  # Only fine-tuning adds a density pass or regions.
             settings["model.preprocessing.region_tiles"] = checkpoint.preprocessing.region_tiles
+            if "density_pass" in cfg.model and not checkpoint.has_density_pass:
+                cfg.model.density_pass = None
         offer(cfg, {key: value for key, value in settings.items() if key not in unsuitable}, (DEFAULT, AUTO))
     if dataset:
         autoconfigure(cfg, dataset)

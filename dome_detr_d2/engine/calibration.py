@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from detectron2.utils import comm
 
-from ..data.datasets.records import Record
+from ..data.datasets.records import Record, objects_of
 from ..data.mapper import read_sample
 from ..errors import UnreadableImage
 from ..modeling import DomeDETR
@@ -19,11 +19,11 @@ logger = logging.getLogger(__name__)
 # The threshold is this margin times the peak that all but this share of a class's objects reach.
 _MISSED_SHARE, _MARGIN = 0.05, 0.5
 _FEWEST_OBJECTS = 50
-_THRESHOLDS = (0.01, 0.3)  # Below these the pass has missed too many objects to be trusted.
+_THRESHOLDS = (0.01, 0.15)  # Below these the pass has missed too many objects to be trusted.
 
 
-def calibrate(model: DomeDETR, records: Sequence[Record]) -> None:
-    """Sets the threshold on every rank."""
+def calibrate(model: DomeDETR, records: Sequence[Record], trained_on: Sequence[Record]) -> None:
+    """Sets the threshold on every rank, from the validation `records`."""
     if model.density_pass is None:
         return
     scan, peaks = Scanner(TorchNetwork(model, "tf32").density, 0), []
@@ -33,13 +33,17 @@ def calibrate(model: DomeDETR, records: Sequence[Record]) -> None:
             density = scan(sample.image)
             peaks += [(k, density[cells_of(box)].max()) for k, box in zip(sample.classes, sample.boxes, strict=True)]
     classes, scores = np.array([peak for own in comm.all_gather(peaks) for peak in own]).reshape(-1, 2).T
-    model.density_pass.threshold.fill_(choose_threshold(scores, classes))
+    known = {item["category_id"] for record in trained_on for item in objects_of(record)}
+    model.density_pass.threshold.fill_(choose_threshold(scores, classes, known))
 
 
-def choose_threshold(scores: np.ndarray, classes: np.ndarray) -> float:
-    """From the density's peak on each object. Every class keeps its recall, however rare it is. 0 looks everywhere."""
+def choose_threshold(scores: np.ndarray, classes: np.ndarray, known: set[int]) -> float:
+    """From the density's peak on each object. Every `known` class keeps its recall. 0 looks everywhere."""
     if len(scores) < _FEWEST_OBJECTS:
         logger.info(f"The model will look everywhere: its density pass needs {_FEWEST_OBJECTS} validation objects.")
+        return 0.0
+    if unseen := known - set(classes.tolist()):
+        logger.info(f"The model will look everywhere: {len(unseen)} of its classes have no validation objects.")
         return 0.0
     by_class = [np.quantile(scores[classes == k], _MISSED_SHARE, method="lower") for k in np.unique(classes)]
     if not (threshold := _MARGIN * float(np.min(by_class))) >= _THRESHOLDS[0]:

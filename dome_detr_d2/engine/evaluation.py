@@ -41,7 +41,7 @@ class SplitEvaluation:
         skips_unreadable: bool = False,
         calibrates: bool = False,
     ) -> None:
-        self._calibration = get_records(cfg.dataset.eval) if calibrates else None
+        self._calibration = (get_records(cfg.dataset.eval), get_records(cfg.dataset.train)) if calibrates else None
         self.skips_unreadable = skips_unreadable
         self.model = model
         model.exhaustive = cfg.train.eval_exhaustive
@@ -65,7 +65,7 @@ class SplitEvaluation:
             for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, src=0)
         if self._calibration is not None:
-            calibrate(self.model, self._calibration)
+            calibrate(self.model, *self._calibration)
 
         # Detectron2's `inference_on_dataset` fails on a rank that gets no images.
         self.evaluator.reset()

@@ -67,7 +67,8 @@ class TinyObjectEvaluator(DatasetEvaluator):
             image = self._index_of[item["image_id"]]
             self._detections[image] = Detections.from_instances(output["instances"], image)
             if "num_queries" in output:
-                seen = coverage(self.records[image], output["instances"].image_size, output["looked_at"])
+                looked_at = output.get("looked_at", np.array([[0, 0, 1, 1]]))
+                seen = coverage(self.records[image], output["instances"].image_size, looked_at)
                 self._counts[image] = output["num_queries"], output["num_windows"], *seen
 
     def evaluate(self) -> dict[str, dict[str, float]]:

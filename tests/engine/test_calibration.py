@@ -33,9 +33,9 @@ def test_the_loss_marks_the_cells_that_a_box_reaches_and_weighs_a_small_one_up()
 @pytest.mark.parametrize(
     ("common", "rare", "threshold"),
     [
-        ([0.0] * 4 + [0.4] * 96, [], 0.2),  # Half of what 19 objects in 20 reach.
+        ([0.0] * 4 + [0.2] * 96, [], 0.1),  # Half of what 19 objects in 20 reach.
         ([0.9] * 100, [0.1, 0.8], 0.05),
-        ([0.9] * 100, [], 0.3),
+        ([0.9] * 100, [], 0.15),
         ([0.0] * 10 + [0.9] * 90, [], 0),
         ([0.9] * 100, [0.001], 0),
         ([0.9] * 49, [], 0),
@@ -44,7 +44,8 @@ def test_the_loss_marks_the_cells_that_a_box_reaches_and_weighs_a_small_one_up()
 )
 def test_the_threshold_keeps_every_classs_objects_or_is_zero(common, rare, threshold):
     classes = np.repeat([0, 1], [len(common), len(rare)])
-    assert choose_threshold(np.array(common + rare), classes) == pytest.approx(threshold)
+    assert choose_threshold(np.array(common + rare), classes, {0}) == pytest.approx(threshold)
+    assert choose_threshold(np.array(common + rare), classes, {0, 2}) == 0
 
 
 def test_coverage_counts_an_overlap_once_and_the_objects_outside():
@@ -54,7 +55,7 @@ def test_coverage_counts_an_overlap_once_and_the_objects_outside():
 
 
 def test_a_run_stores_its_threshold_and_reports_what_was_looked_at(trained):
-    assert 0 < load(trained / "model_final.pth")["model"][THRESHOLD] <= 0.3
+    assert 0 < load(trained / "model_final.pth")["model"][THRESHOLD] <= 0.15
     assert 0 < read_json(trained / "inference/scores.json")["queries"]["looked_at"] <= 1
 
 
@@ -76,6 +77,12 @@ def test_what_is_skipped_is_said_shown_and_not_searched(trained, scenes, tmp_pat
     assert main(train_arguments(scenes, tmp_path, *settings, flags=["--eval-only"])) == 0
     usage = read_json(tmp_path / "inference/scores.json")["queries"]
     assert (usage["looked_at"], usage["objects_outside"] == 0) == (exhaustive, exhaustive)
+
+
+def test_a_model_can_do_without_a_pass(trained, scenes, tmp_path):
+    settings = [f"train.init_checkpoint={trained / 'model_final.pth'}", "model.density_pass=null"]
+    assert main(train_arguments(scenes, tmp_path, *settings)) == 0
+    assert load_model(tmp_path / "model_final.pth").density_pass is None
 
 
 def test_weights_that_change_without_validation_lose_the_threshold(trained, scenes, tmp_path):

@@ -139,3 +139,18 @@ def test_a_tiles_pyramid_is_that_part_of_its_regions():
         assert torch.equal(own[1], level[1, :, 32 // stride : 96 // stride, 96 // stride :])
     assert torch.equal(cut.density[0], whole.density[0, :64, :96])
     assert torch.equal(cut.windows.active[1], windows.active[1, 1:3, 3:])
+
+
+@pytest.mark.parametrize("tokens", [2, 5, 10])
+def test_a_box_lies_in_the_same_window_in_its_tile_as_in_its_region(tokens):
+    density = torch.rand(1, *[-(-192 // (8 * tokens))] * 2)
+    levels = [torch.rand(1, 1, 192 // stride, 192 // stride) for stride in STRIDES]
+    whole = Pyramid(levels, (192, 192), None, Windows(density, density > 0.5, tokens))
+    cut, centres = cut_pyramid(whole, torch.tensor([[0, 96, 32]]), (96, 96)).windows, 96 * torch.rand(1, 50, 2)
+    expected = whole.windows.index_at((centres + torch.tensor([96, 32])) / 192, (192, 192))
+    assert torch.equal(cut.density.flatten()[cut.index_at(centres / 96, (96, 96))], density.flatten()[expected])
+
+
+def test_a_narrow_image_is_not_padded_to_a_large_mosaic():
+    detector = TiledDetector(Oracle(), replace(CROPS, tile=2000), SCANNER)
+    assert detector.planner(painted([[5, 5, 9, 9]], (300, 2100))).tiles[:, 2].tolist() == [2000, 2100]

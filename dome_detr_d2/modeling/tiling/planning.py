@@ -12,7 +12,7 @@ from ..density_pass import CELL, REACH
 from .grid import Layout, Tiling
 from .packing import Mosaic
 from .preprocessing import Preprocessing, as_size
-from .regions import Regions
+from .regions import SMALLEST_SIDE, Regions
 
 _BLOCK = 1024  # A larger image goes through the pass in blocks of this side.
 _FRINGE = 0.5  # A place that reaches the threshold extends as far as this share of the threshold does.
@@ -63,9 +63,11 @@ class Planner:
         grid = Tiling.of(image.shape, size, settings.overlap)
         if settings.stretch or not settings.tile:
             return grid
-        choices: list[tuple[float, Layout]] = [(grid.num_inputs, grid)]
+        # Costs are in tiles. An image that is narrower than a tile has narrower ones in its grid.
+        shown = np.maximum(np.minimum(grid.image_size, size), as_size(settings.size)).prod()
+        choices: list[tuple[float, Layout]] = [(grid.num_inputs * min(shown / math.prod(size), 1), grid)]
         across = min(settings.region_tiles, math.isqrt(self.most_tiles))
-        if across > 1 and grid.num_inputs > 1 and size == as_size(settings.size):
+        if across > 1 and grid.num_inputs > 1 and size == as_size(settings.size) and min(size) >= SMALLEST_SIDE:
             regions = Regions.of(grid.image_size, size, settings.overlap, across)
             area = sum(math.prod(regions.input_size(i)) for i in range(regions.num_inputs)) / math.prod(size)
             choices.append(((1 - _QUERIES_SHARE) * area + _QUERIES_SHARE * len(regions.tiles), regions))

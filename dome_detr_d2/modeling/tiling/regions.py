@@ -1,5 +1,6 @@
 """Regions of many tiles, over which the convolutions run once. Only the queries are then chosen tile by tile."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -10,10 +11,11 @@ from torch import Tensor
 
 from ...io.images import Pixels
 from ...structures.detections import Detections
-from ..structures import STRIDES, Pyramid, Size
+from ..structures import STRIDES, Pyramid, Size, Windows
 from .grid import GroupedLayout, Tiling
 
 _LATTICE = STRIDES[-1]  # Tiles start where every level has a token's edge.
+SMALLEST_SIDE = 2 * _LATTICE  # Of a tile: one step to the next, and one to overlap it.
 
 
 @dataclass
@@ -75,6 +77,8 @@ def cut_pyramid(pyramid: Pyramid, places: Tensor, size: Size) -> Pyramid:
     if density is not None:
         density = cut(density, 1)
     if windows is not None:
-        by_tile = {name: cut(getattr(windows, name), windows.pixels) for name in ("density", "active")}
-        windows = replace(windows, density=by_tile["density"], active=by_tile["active"])
+        # A tile may start inside a window, so windows are first split into parts that the lattice does not cut.
+        parts = windows.pixels // (side := math.gcd(windows.pixels, _LATTICE))
+        split = (x.repeat_interleave(parts, 1).repeat_interleave(parts, 2) for x in (windows.density, windows.active))
+        windows = Windows(cut(next(split), side), cut(next(split), side), windows.tokens // parts)
     return replace(pyramid, levels=levels, image_size=size, density=density, windows=windows)
