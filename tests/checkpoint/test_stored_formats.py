@@ -26,7 +26,7 @@ TINY = [
 ]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_format_gives_the_detections_that_it_gave_when_it_was_written(version, device):
     predictor = Predictor(DATA / f"format_{version}.pth", score_threshold=0, device=device)
     found, expected = predictor(DATA / "scene.png")[:5], read_json(DATA / f"format_{version}.json")
@@ -37,7 +37,7 @@ def test_each_format_gives_the_detections_that_it_gave_when_it_was_written(versi
 
 
 @pytest.mark.parametrize(
-    ("version", "settings"), [(1, []), (2, ["dataset.bands=[3,2,1]", "dataset.levels=[0,4095]"]), (3, [])]
+    ("version", "settings"), [(1, []), (2, ["dataset.bands=[3,2,1]", "dataset.levels=[0,4095]"]), (3, []), (4, [])]
 )
 def test_each_format_resumes(scenes, tmp_path, version, settings, device):
     shutil.copy(DATA / f"format_{version}.pth", tmp_path / "model_final.pth")
