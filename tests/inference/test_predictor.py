@@ -54,12 +54,12 @@ def test_every_kind_of_input_gives_the_same_detections(predictor, tmp_path):
 
 def test_images_are_tiled_at_the_crop_size_unless_told_otherwise(trained, device):
     def shapes(**options):
-        predictor, seen = Predictor(trained / "model_final.pth", device=device, **options), []
+        predictor, seen = Predictor(trained / "model_final.pth", device=device, exhaustive=True, **options), []
         predictor.network.model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
         predictor(make_scene(0, 90, 200).image)
         return seen[0]  # Later batches are the parts of tiles that the model finds crowded.
 
-    assert shapes() == (3, 3, 96, 96)
+    assert shapes() == (1, 3, 96, 224)  # One region of three tiles, 64 px apart.
     assert shapes(tile=128) == (2, 3, 96, 128)
     assert shapes(tile=0) == (1, 3, 96, 200)
 
