@@ -13,7 +13,6 @@ from PIL import Image
 
 from ..config.building import load_model
 from ..config.loading import ConfigLike
-from ..deploy.cuda_graphs import GraphedNetwork
 from ..deploy.exported import ExportedNetwork, is_export
 from ..deploy.folding import fold
 from ..errors import UserError
@@ -85,8 +84,7 @@ class Predictor:
             if self.device.type == "cpu":
                 keep_freed_memory()
             loaded.exhaustive = exhaustive
-            kind = GraphedNetwork if self.device.type == "cuda" and not compile else TorchNetwork
-            self.network = kind(fold(loaded).to(self.device), precision, checkpoint)
+            self.network = TorchNetwork(fold(loaded).to(self.device), precision, checkpoint)
             scanner = self.network.scanner
             if compile:
                 loaded.compile()

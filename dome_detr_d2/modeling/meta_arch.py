@@ -157,14 +157,11 @@ class DomeDETR(nn.Module):
             if isinstance(module, MWAS | QuerySelector | Denoiser):
                 module.bucket = windows if isinstance(module, MWAS) else queries
 
-    def stages(self) -> list[nn.Module]:
-        """The large parts that lie between the steps that wait for the host."""
-        return [self.backbone, *(x.encoder if isinstance(x, MWAS) else x for x in self.neck.children()), self.decoder]
-
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """`torch.compile` for each stage, so that no graph has a break."""
+        """`torch.compile` for each stage between the steps that wait for the host, so that no graph has a break."""
         self.pad_counts()
-        for stage in self.stages():
+        stages = [x.encoder if isinstance(x, MWAS) else x for x in self.neck.children()]
+        for stage in (self.backbone, *stages, self.decoder):
             stage.compile(*args, **kwargs)
 
     def _stack(self, tensors: list[Tensor]) -> Tensor:

@@ -22,15 +22,13 @@ class Memory:
     @classmethod
     def from_pyramid(cls, pyramid: Pyramid, heads: int) -> "Memory":
         height, width = pyramid.image_size
-        shares = [
-            share
+        scale = [
+            [(width / (level.shape[3] * stride), height / (level.shape[2] * stride))]
             for level, stride in zip(pyramid.levels, STRIDES, strict=True)
-            for share in (width / (level.shape[3] * stride), height / (level.shape[2] * stride))
         ]
         # Sampling runs in float32 under autocast too; casting here does it once instead of in every layer.
         values = split_heads([level.float() for level in pyramid.levels], heads)
-        # Filled on the device: a CUDA graph cannot hold a copy from the host.
-        return cls(values, torch.stack([values[0].new_full((), share) for share in shares]).view(-1, 1, 2))
+        return cls(values, torch.tensor(scale).to(values[0].device, non_blocking=True))
 
 
 class DeformableAttention(nn.Module):
