@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from ..errors import UserError
 from ..io.files import local_file
+from ..ops.pooling import max_of_2x2
 from .structures import STRIDES
 
 
@@ -26,9 +27,8 @@ class ZeroPaddedStem(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.pad(self.stem1(x), (0, 1, 0, 1))
-        pooled = F.max_pool2d(x, kernel_size=2, stride=1)
         convolved = self.stem2b(F.pad(self.stem2a(x), (0, 1, 0, 1)))
-        return self.stem4(self.stem3(torch.cat([pooled, convolved], dim=1)))
+        return self.stem4(self.stem3(torch.cat([max_of_2x2(x), convolved], dim=1)))
 
 
 class _FourLevels(Backbone):

@@ -8,6 +8,7 @@ from dome_detr_d2.ops.deformable import deformable_sample, split_heads
 from dome_detr_d2.ops.indexing import compact, take_across
 from dome_detr_d2.ops.linear import linear
 from dome_detr_d2.ops.nms import dynamic_nms
+from dome_detr_d2.ops.pooling import max_of_2x2
 
 from ..helpers import random_corners
 
@@ -18,6 +19,13 @@ def test_box_arithmetic_agrees_with_torchvision(device):
     torch.testing.assert_close(generalized_iou(a[:, None], b), torchvision.ops.generalized_box_iou(a, b))
     torch.testing.assert_close(box_xyxy_to_cxcywh(a), torchvision.ops.box_convert(a, "xyxy", "cxcywh"))
     torch.testing.assert_close(box_cxcywh_to_xyxy(box_xyxy_to_cxcywh(a)), a)
+
+
+def test_the_stems_pooling_is_pytorchs_and_keeps_the_layout_and_a_nan(device):
+    x = torch.randn(2, 5, 7, 4, device=device).to(memory_format=torch.channels_last)
+    x[0, 1, 2, 3] = torch.nan
+    torch.testing.assert_close(max_of_2x2(x), torch.max_pool2d(x, 2, 1), atol=0, rtol=0, equal_nan=True)
+    assert max_of_2x2(x).is_contiguous(memory_format=torch.channels_last)
 
 
 def test_an_inverted_box_overlaps_nothing_and_has_a_finite_gradient(device):
