@@ -15,7 +15,7 @@ from .preprocessing import Preprocessing, as_size
 from .regions import SMALLEST_SIDE, Regions
 
 _BLOCK = 1024  # A larger image goes through the pass in blocks of this side.
-_FRINGE = 0.5  # A place that reaches the threshold extends as far as this share of the threshold does.
+_FRINGE = 0.25  # A place that reaches the threshold extends as far as this share of the threshold does.
 _MARGINS_PER_TILE = 20
 _QUERIES_SHARE = 0.3  # Of a tile's time. The rest goes with its pixels.
 _MOST_PAIRS = 2**25  # Pairs of query candidates in a batch. NMS takes about 20 bytes for each.
