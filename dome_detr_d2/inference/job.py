@@ -26,6 +26,7 @@ from ..structures.detections import Detections
 from ..utils.devices import describe_device
 from ..utils.threads import map_ahead
 from ..visualization import draw_detections, draw_explanation, tallest_legend
+from ..visualization.boxes import overview_step
 from .inputs import Input, find_inputs
 from .outputs import OutputFolder
 from .predictor import Predictor
@@ -132,7 +133,10 @@ class _Work:
 
     def _open(self, item: Input) -> "Pixels | None":
         with self._alone(item):
-            return open_image(item.path, self.predictor.detector.preprocessing)
+            image = open_image(item.path, self.predictor.detector.preprocessing)
+            if not isinstance(image, np.ndarray) and (step := overview_step(image)) > 1:
+                image.keep_overview(step)
+            return image
         self.bar.update()
         return None
 

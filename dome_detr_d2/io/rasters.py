@@ -20,12 +20,26 @@ _UNMARKED = (ColorInterp.undefined, ColorInterp.gray)
 _Size = tuple[int, int]
 
 
+class _Overview:
+    def __init__(self, shape: tuple[int, ...], step: int) -> None:
+        self.step = step
+        counts = [-(-length // step) for length in shape[:2]]
+        self.rows, self.columns = ((2 * np.arange(n) + 1) * x // (2 * n) for n, x in zip(counts, shape, strict=False))
+        self.pixels, self.has_row = np.zeros((*counts, 3), np.uint8), np.zeros(counts[0], bool)
+
+    def add(self, strip: np.ndarray, top: int) -> None:
+        shown = (top <= self.rows) & (self.rows < top + len(strip))
+        self.pixels[shown] = strip[self.rows[shown] - top].take(self.columns, axis=1)
+        self.has_row |= shown
+
+
 class Raster:
     """Stands in for an RGB array in uint8. `raster[y0:y1, x0:x1]` reads that part, with no-data black and masked."""
 
     def __init__(self, path: Path, selection: BandSelection) -> None:
         self.path = path.absolute()
         self._selection = selection
+        self._kept: _Overview | None = None
         with gdal_session(self.path):
             file = self._file
             self.shape = (file.height, file.width, 3)
@@ -42,13 +56,23 @@ class Raster:
 
     def __getitem__(self, part: tuple[slice, slice]) -> np.ndarray:
         (y0, y1, _), (x0, x1, _) = part[0].indices(self.shape[0]), part[1].indices(self.shape[1])
-        return self._render(partial(_read, window=Window(x0, y0, x1 - x0, y1 - y0), size=(y1 - y0, x1 - x0)))
+        pixels = self._render(partial(_read, window=Window(x0, y0, x1 - x0, y1 - y0), size=(y1 - y0, x1 - x0)))
+        if self._kept and x1 - x0 == self.shape[1]:
+            self._kept.add(np.asarray(pixels), y0)
+        return pixels
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_file", "_mask_file")}
 
+    def keep_overview(self, step: int) -> None:
+        """Makes the next `overview` from the strips that are read until then, so that the file is decoded once."""
+        self._kept = _Overview(self.shape, step)
+
     def overview(self, step: int) -> np.ndarray:
         """The whole raster at every `step`th pixel."""
+        kept, self._kept = self._kept, None
+        if kept and kept.step == step and kept.has_row.all():
+            return kept.pixels
         size = (-(-self.shape[0] // step), -(-self.shape[1] // step))
         return np.asarray(self._render(partial(_read, window=None, size=size)))
 

@@ -42,11 +42,14 @@ def rescale(image: np.ndarray, scale: float) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_NEAREST if scale >= 1 else cv2.INTER_LINEAR)
 
 
+def overview_step(image: Pixels) -> int:
+    return -(-max(image.shape[:2]) // _LARGEST_OVERVIEW)
+
+
 def backdrop(image: Pixels, at_least: int = 1, at_most: int = LARGEST_JPEG) -> tuple[np.ndarray, float]:
     """A copy to draw on, and its scale. A small image is enlarged, and a huge one shown as an overview."""
-    longest = max(image.shape[:2])
-    if not isinstance(image, np.ndarray) and longest > _LARGEST_OVERVIEW:
-        step = -(-longest // _LARGEST_OVERVIEW)
+    longest, step = max(image.shape[:2]), overview_step(image)
+    if not isinstance(image, np.ndarray) and step > 1:
         return image.overview(step), -(-longest // step) / longest
     scale = choose_scale(image.shape, at_least, at_most)
     return rescale(np.asarray(image[:, :]), scale), scale

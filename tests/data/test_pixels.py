@@ -249,3 +249,15 @@ def test_gdal_follows_no_reference_to_another_file(tmp_path):
         file.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=str(path))
     with pytest.raises(UserError, match="follow no references"):
         open_image(other)
+
+
+@pytest.mark.parametrize("rows_read", [203, 100])
+def test_an_overview_that_is_kept_from_strips_is_gdals_and_needs_no_second_read(tmp_path, monkeypatch, rows_read):
+    write_geotiff(path := tmp_path / "a.tif", make_scene(0, 203, 310).image)
+    raster, expected = open_image(path), open_image(path).overview(4)
+    raster.keep_overview(4)
+    for top in range(0, rows_read, 50):
+        raster[top : top + 60, :]
+    if rows_read == 203:
+        monkeypatch.setattr("dome_detr_d2.io.rasters._read", None)
+    np.testing.assert_array_equal(raster.overview(4), expected)
