@@ -1,107 +1,150 @@
-"""Joins the detections of overlapping tiles, so that each object comes out once and whole.
+"""Joins the detections of overlapping tiles, so that each object comes out once and whole. Exports trace this too.
 
 NMS would not do: half a car has a low IoU with the whole car, and two people side by side may have a high one. So two
 tiles' boxes are compared only within the area that both tiles show.
 """
 
+from dataclasses import dataclass
+from itertools import count
+
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
 from ...ops.boxes import iou
+from ...ops.indexing import compact, take
 from ...structures.detections import Detections
 from .grid import Layout
 
 _SAME_OBJECT_IOU = 0.3
 _TRUSTED_INSET = 0.05  # A box's edge closer than this share of a tile's side to its border may be a cut.
-_COMPARISONS_AT_ONCE = 2**21
+_COMPARISONS_AT_ONCE = 2**22
+_TRACED_ROUNDS = 5
+
+
+@dataclass
+class Sightings:
+    """What all tiles of an image have found. Rows that score 0 are padding."""
+
+    corners: Tensor  # (N, 4) in the image's pixels
+    scores: Tensor  # (N,)
+    classes: Tensor  # (N,)
+    tiles: Tensor  # (N, 4): the corners of each one's tile
+    cores: Tensor  # (N, 4): and of that tile's core
+
+    @classmethod
+    def of(cls, corners: Tensor, scores: Tensor, classes: Tensor, tiles: Tensor, cores: Tensor) -> "Sightings":
+        """From `corners` in their tiles' own pixels. A tile may have been padded."""
+        corners = torch.minimum(corners + tiles[:, :2].repeat(1, 2), tiles[:, 2:].repeat(1, 2))
+        return cls(corners, scores, classes, tiles, cores)
+
+    def links(self, rows: Tensor, valid: Tensor, tiles: Tensor) -> Tensor:
+        """The rows (2, links) that pairs of tiles match one to one. A row without a match is linked to itself.
+
+        Args:
+            rows, valid: (pairs, 2, Q): each tile's.
+            tiles: (pairs, 2, 4).
+        """
+        low, high = (x.repeat(1, 2)[:, None, None] for x in (tiles[..., :2].amax(1), tiles[..., 2:].amin(1)))
+        shared = self.corners[rows].maximum(low).minimum(high)
+        chosen, valid = compact((valid & _has_area(shared)).flatten(0, 1), bucket=2)
+        rows, shared = (take(x.flatten(0, 1), chosen).unflatten(0, (-1, 2)) for x in (rows, shared))
+        scores, classes = self.scores[rows] * valid.view_as(rows), self.classes[rows]
+
+        overlap = iou(shared[:, 0, :, None], shared[:, 1, None])
+        may_match = (overlap >= _SAME_OBJECT_IOU) & (classes[:, 0, :, None] == classes[:, 1, None])
+        # With both scores, so that a confident box pairs with a confident one, not with a low-scoring duplicate.
+        partner, matched = _one_to_one(overlap * scores[:, 0, :, None] * scores[:, 1, None] * may_match)
+        return torch.stack([rows[:, 0], rows[:, 1].gather(1, partner).where(matched, rows[:, 0])]).flatten(1)
+
+    def objects(self, links: Tensor, image: Tensor, side: Tensor | int) -> tuple[Tensor, Tensor]:
+        """Each object's corners and score, in the row of its first sighting. The other rows score 0.
+
+        Args:
+            image: its corners.
+            side: the tiles' longest.
+        """
+        first = _components(self.scores.shape[0], links)
+
+        def total(values: Tensor) -> Tensor:
+            return torch.zeros_like(values).scatter_add(0, first[:, None].expand_as(values), values)
+
+        # Each edge of an object comes from the tiles that show that edge, and its score from those that show all four.
+        inset = (self.corners - self.tiles).abs() / (_TRUSTED_INSET * side)
+        trust = inset.clamp(1e-6, 1.0).where(self.tiles != image, 1.0).square()
+        values = torch.cat([self.corners, self.scores[:, None]], dim=1)
+        weights = torch.cat([trust * (self.scores[:, None] + 1e-6), trust.amin(1, keepdim=True)], dim=1)
+        # Sums of differences stay exact far from the origin.
+        means = values + total(weights * (values - values[first])) / total(weights).clamp(min=1e-30)
+        corners, scores = means[:, :4], means[:, 4]
+
+        # A box whose centre lies in the core of none of its tiles is a piece of an object that another sees whole.
+        centres = (corners[:, :2] + corners[:, 2:])[first] / 2
+        in_core = ((self.cores[:, :2] <= centres) & (centres < self.cores[:, 2:])).all(1, keepdim=True)
+        return corners, scores * ((total(in_core.float())[:, 0] > 0) & _has_area(corners))
 
 
 def join_tiles(found: Detections, layout: Layout) -> Detections:
     """One image's detections, best first, from those of its tiles: in the tiles' order, and in their own pixels."""
-    tile, classes, scores = found.images, found.classes, found.scores.astype(np.float32)
-    limits = layout.tiles.astype(np.float32)[tile]
-    boxes = found.corners.astype(np.float32) + limits[:, [0, 1, 0, 1]]
-    boxes = np.minimum(boxes, limits[:, [2, 3, 2, 3]])  # A tile may have been padded.
-    count, group = _group(found, boxes, layout)
+    corners, scores, tiles, cores = (
+        torch.from_numpy(x.astype(np.float32)) for x in (found.corners, found.scores, layout.tiles, layout.cores)
+    )
+    seen = Sightings.of(corners, scores, torch.from_numpy(found.classes), tiles[found.images], cores[found.images])
+    counts = np.bincount(found.images, minlength=len(layout.tiles))
+    starts, links = counts.cumsum() - counts, [torch.zeros(2, 0, dtype=torch.int64)]
+    for pairs in _in_chunks(layout.neighbours(), counts):
+        place = np.arange(counts[pairs].max())
+        valid = place < counts[pairs][..., None]
+        rows = (starts[pairs][..., None] + place) * valid
+        links.append(seen.links(torch.from_numpy(rows), torch.from_numpy(valid), tiles[pairs]))
 
-    def mean_by_group(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        total = np.bincount(group, values.astype(float) * weights, count)
-        return (total / np.bincount(group, weights, count)).astype(np.float32)
-
-    # Each edge of an object comes from the tiles that show that edge, and its score from those that show all four.
-    inset = np.where(limits == [0, 0, *layout.image_size[::-1]], np.inf, np.abs(boxes - limits))
-    trust = (inset / (_TRUSTED_INSET * layout.side)).clip(1e-6, 1) ** 2
-    edges = [mean_by_group(boxes[:, i], trust[:, i] * (scores + 1e-6)) for i in range(4)]
-    corners, object_classes = np.stack(edges, axis=1), np.zeros(count, np.int64)
-    object_classes[group] = classes
-    joined = Detections.from_corners(np.zeros(count, int), object_classes, corners, mean_by_group(scores, trust.min(1)))
-
-    # Drop a box whose centre lies in the core of none of its tiles: it is a piece of an object that another sees whole.
-    centres, cores = (corners[:, :2] + corners[:, 2:])[group] / 2, layout.cores.astype(np.float32)[tile]
-    keep = np.zeros(count, bool)
-    keep[group[((cores[:, :2] <= centres) & (centres < cores[:, 2:])).all(1)]] = True
-    joined = joined[keep & (joined.boxes[:, 2:] > 0).all(1)]
-    return joined[np.argsort(-joined.scores, kind="stable")]
+    image = torch.tensor([0, 0, *layout.image_size[::-1]])
+    boxes, merged = (x.numpy() for x in seen.objects(torch.cat(links, dim=1), image, layout.side))
+    best = np.argsort(-merged, kind="stable")[: np.count_nonzero(merged)]
+    return Detections.from_corners(np.zeros(len(best), int), found.classes[best], boxes[best], merged[best])
 
 
-def _group(found: Detections, corners: np.ndarray, layout: Layout) -> tuple[int, np.ndarray]:
-    """The number of objects, and each detection's object index. `corners` are in the image's pixels."""
-    counts, pairs = np.bincount(found.images, minlength=len(layout.tiles)), layout.neighbours()
-    chunk = counts[pairs].prod(1).cumsum() // _COMPARISONS_AT_ONCE
-    first = counts.cumsum() - counts
-    chunks = np.split(pairs, np.flatnonzero(np.diff(chunk)) + 1)
-    starts, ends = np.hstack([_link(found, corners, first[some], counts[some], layout.tiles[some]) for some in chunks])
-    return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (len(found),) * 2), directed=False)
+def _in_chunks(pairs: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    """A chunk is padded to its fullest tile, so its pairs are about equally full."""
+    pairs = pairs[counts[pairs].min(1) > 0]
+    pairs = pairs[np.argsort(-counts[pairs].max(1), kind="stable")]
+    chunks = []
+    while len(pairs):
+        length = max(_COMPARISONS_AT_ONCE // counts[pairs[0]].max() ** 2, 1)
+        chunks.append(pairs[:length])
+        pairs = pairs[length:]
+    return chunks
 
 
-def _link(
-    found: Detections, corners: np.ndarray, first: np.ndarray, counts: np.ndarray, tiles: np.ndarray
-) -> np.ndarray:
-    """The rows (2, links) of `found` that pairs of tiles match one to one.
-
-    Args:
-        first, counts: (pairs, 2): each tile's range of rows.
-        tiles: (pairs, 2, 4).
-    """
-    low, high = tiles.max(1)[:, [0, 1, 0, 1]], tiles.min(1)[:, [2, 3, 2, 3]]
-
-    def shared_part(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows that reach the shared area, their clipped boxes (4, N), and sorted keys for pair and class."""
-        pair, rows = _ranges(first[:, side], counts[:, side])
-        clipped = corners[rows].clip(low[pair], high[pair]).astype(np.float32)
-        keys = (pair << 32) + found.classes[rows]
-        inside = np.flatnonzero((clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1]))
-        inside = inside[np.argsort(keys[inside], kind="stable")]
-        return rows[inside], clipped[inside].T.copy(), keys[inside]
-
-    (a, a_boxes, a_keys), (b, b_boxes, b_keys) = shared_part(0), shared_part(1)
-    start = np.searchsorted(b_keys, a_keys)
-    i, j = _ranges(start, np.searchsorted(b_keys, a_keys, side="right") - start)
-    for axis in (1, 0):  # Few boxes overlap, so this leaves little to compute.
-        meet = (a_boxes[axis, i] < b_boxes[axis + 2, j]) & (b_boxes[axis, j] < a_boxes[axis + 2, i])
-        i, j = i[meet], j[meet]
-    overlap = iou(torch.from_numpy(a_boxes.T[i]), torch.from_numpy(b_boxes.T[j])).numpy()
-    # Rank by IoU times both scores, so that a confident box pairs with a confident one, not a low-scoring duplicate.
-    order = np.argsort(-overlap * found.scores[a[i]] * found.scores[b[j]], kind="stable")
-    order = order[overlap[order] >= _SAME_OBJECT_IOU]
-    i, j = _one_to_one(i[order], j[order])
-    return np.stack([a[i], b[j]])
+def _one_to_one(rank: Tensor) -> tuple[Tensor, Tensor]:
+    """Greedy matching on (pairs, K, K): each row's column, and whether it has one. 0 is no match."""
+    own, partner = torch.arange(rank.shape[1]), torch.full_like(rank[..., 0], -1, dtype=torch.int64)
+    for done in count(1):  # Each round takes the matches that are the best left for both ends.
+        (best, column), row = rank.max(2), rank.argmax(1)
+        taken = (best > 0) & (row.gather(1, column) == own)
+        partner = column.where(taken, partner)
+        if _is_over(done, (best > 0) & ~taken):
+            break
+        rank = rank * ~(taken[:, :, None] | (partner.gather(1, row) == own)[:, None])
+    return partner.clamp(min=0), partner >= 0
 
 
-def _ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Concatenates `arange(start, start + length)` for all ranges. Gives each value's range index, and the values."""
-    owner = np.repeat(np.arange(len(starts)), lengths)
-    return owner, np.arange(len(owner)) + (starts + lengths - lengths.cumsum())[owner]
+def _components(rows: int, links: Tensor) -> Tensor:
+    """For each row, the first row that a chain of `links` (2, links) connects it to."""
+    first = torch.arange(rows)
+    for done in count(1):
+        ends = first[links]
+        lowered = first.scatter_reduce(0, ends.amax(0), ends.amin(0), "amin")
+        before, first = first, lowered[lowered]
+        if _is_over(done, first != before):
+            break
+    return first
 
 
-def _one_to_one(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """Greedy matching of links that come best first. Each round takes those that are the best left for both ends."""
-    taken = [np.zeros((2, 0), int)]
-    while len(i):
-        best = np.intersect1d(np.unique(i, return_index=True)[1], np.unique(j, return_index=True)[1])
-        taken.append(np.stack([i[best], j[best]]))
-        free = ~np.isin(i, i[best]) & ~np.isin(j, j[best])
-        i, j = i[free], j[free]
-    return np.hstack(taken)
+def _is_over(rounds: int, unsettled: Tensor) -> bool:
+    """A loop that depends on the data cannot be traced. Later rounds would only pair faint duplicates."""
+    return rounds == _TRACED_ROUNDS if torch.compiler.is_compiling() else not unsettled.numpy().any()
+
+
+def _has_area(corners: Tensor) -> Tensor:
+    return (corners[..., 2] > corners[..., 0]) & (corners[..., 3] > corners[..., 1])
