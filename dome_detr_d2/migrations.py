@@ -28,7 +28,7 @@ TENSORS = {
     r"(neck\.defe\.gate)\.excite": r"\1.fc2",
 }
 # What a file that lacks these behaved like.
-ADDED_ARGUMENTS = {"DeFE": {"absolute": False}, "TimmBackbone": {"weights": "random"}}
+ADDED_ARGUMENTS = {"DeFE": {"absolute": False, "channels": None}, "TimmBackbone": {"weights": "random"}}
 ADDED_SETTINGS = {
     "eval_precision": "tf32",
     "eval_exhaustive": False,

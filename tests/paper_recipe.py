@@ -1,8 +1,8 @@
-"""A config: N's sizes, trained as the paper's models are."""
+"""A config: T's sizes, trained as the paper's models are."""
 
 from dome_detr_d2.config import load_config
 
-_small, _paper = load_config("custom/dome_n"), load_config("custom/dome_s")
+_small, _paper = load_config("custom/dome_t"), load_config("custom/dome_s")
 _small.model.neck.defe.absolute = False
 _small.model.update(denoiser=_paper.model.denoiser, criterion=_paper.model.criterion)
 _small.model.denoiser.update(budget=20, max_objects=20)

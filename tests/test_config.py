@@ -22,7 +22,7 @@ def test_values_are_read_as_usual():
         ("train.max_iter=many", "takes a value like"),
         ("train.seed=1.5", "takes a value like"),
         ("train.ema=None", "cannot be left out"),
-        ("model.neck.mwas=false", "or null"),
+        ("model.neck.defe=false", "or null"),
         ("optimizer.lr=-1", "negative"),
         ("train.max_iter", "key=value"),
     ],

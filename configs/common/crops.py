@@ -14,3 +14,10 @@ def adapt_to_crops(model):
     model.queries.paqi.max_queries = auto(model.queries.paqi.max_queries)
     model.preprocessing.update(size="${dataset.crop_size}", stretch=default(False), tile=default("${.size}"))
     model.preprocessing.update(bands="${dataset.bands}", levels="${dataset.levels}")
+
+
+def adapt_to_small_crops(model):
+    adapt_to_crops(model)
+    model.neck.windows.size = 4  # 32 px.
+    model.queries.anchor_size = auto(16.0)
+    model.preprocessing.region_tiles = default(5)

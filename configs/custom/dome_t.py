@@ -1,23 +1,20 @@
-"""Dome-DETR-N for your own labelled folder: dataset.path=DIR. It trains from random weights on a CPU."""
+"""Dome-DETR-T for your own labelled folder: dataset.path=DIR. It trains from random weights on a CPU."""
 
 from detectron2.config import LazyCall as L
 from fvcore.common.param_scheduler import LinearParamScheduler
 
-from dome_detr_d2.config import auto, default
+from dome_detr_d2.config import auto
 from dome_detr_d2.config.autoconfig import USUAL_STEPS
 from dome_detr_d2.solver import Muon
 
-from ..common.crops import adapt_to_crops
-from ..common.models.dome_n import model
+from ..common.crops import adapt_to_small_crops
+from ..common.models.dome_t import model
 from .dome_s import dataloader, dataset, lr_multiplier, optimizer, train
 
-adapt_to_crops(model)
-model.neck.windows.size = 4  # 32 px.
-model.preprocessing.region_tiles = default(5)
+adapt_to_small_crops(model)
 
 # Training derives these from the data: see docs/own-data.md.
 dataset.crop_size = auto(160)
-model.queries.anchor_size = auto(16.0)
 train.update(max_iter=auto(USUAL_STEPS), eval_period=auto(USUAL_STEPS // 2))
 dataloader.train.steps_per_image = auto(1)
 dataloader.train.mapper.cached_images = auto(0)

@@ -18,7 +18,7 @@ Part = TypeVar("Part", bound=Callable)
 TRAINING_ONLY = ("denoiser", "criterion")
 _OUR_PARTS = (
     *("DomeDETR", "TimmBackbone", "SlimHGNetV2", "Neck", "DeFE", "WindowSelector", "MWAS", "HybridEncoder"),
-    *("QuerySelector", "PAQI", "Decoder", "DensityPass"),
+    *("QuerySelector", "PAQI", "Decoder", "DensityPass", "PlainNet", "TopDownFusion"),
 )
 _users_parts: dict[str, Callable] = {}
 

@@ -18,7 +18,7 @@ from .architecture import describe
 from .checkpoint import Checkpoint
 from .released import from_released
 
-FORMAT_VERSION = 4  # `migrations` has what differs in earlier ones.
+FORMAT_VERSION = 5  # `migrations` has what differs in earlier ones.
 _CLASS_BIAS = "queries.class_head.bias"
 
 

@@ -21,7 +21,7 @@ from .defaults import AUTO, DEFAULT, marked, offer
 
 logger = logging.getLogger(__name__)
 
-USUAL_STEPS = 5200  # For the usual crop and 60 queries.
+USUAL_STEPS = 5200  # T's, for the usual crop and 60 queries.
 CORE_QUERIES, MOST_QUERIES = "model.queries.num_queries", "model.queries.paqi.max_queries"
 
 _CROP, _ANCHOR = "dataset.crop_size", "model.queries.anchor_size"
@@ -70,7 +70,9 @@ def autoconfigure(cfg: DictConfig, dataset: Splits) -> None:
     if _CACHED_IMAGES in keys:
         offer(cfg, _reading(cfg.dataloader.train, dataset.train))
     rounds = max(math.ceil(sum(map(_pixels, dataset.eval or ())) / _USUAL_SCORED_PIXELS), 1)
-    offer(cfg, {"train.eval_period": USUAL_STEPS // 2 * rounds, "dataset.num_images": len(dataset.train)})
+    if "train.eval_period" in keys:
+        offer(cfg, {"train.eval_period": cfg.train.eval_period * rounds})
+    offer(cfg, {"dataset.num_images": len(dataset.train)})
     if derived := [f"{key}={value}" for key in sorted(keys) if (value := OmegaConf.select(cfg, key)) is not None]:
         logger.info(f"Derived from the data: {' '.join(derived)}")
 
@@ -141,9 +143,10 @@ def _candidates(cfg: DictConfig) -> int:
 
 
 def _length(cfg: DictConfig) -> int:
-    """Every run takes about equally long. On a CPU a step has a fixed cost, one for pixels and one for queries."""
+    """Every run takes about as long as the config's own steps do with the usual crop and 60 queries."""
+    # On a CPU a step has a fixed cost, one for pixels and one for queries.
     cost = 0.3 + 0.55 * (cfg.dataset.crop_size / _USUAL_CROP) ** 2 + 0.15 * _candidates(cfg) / 60
-    return 100 * max(round(USUAL_STEPS / cost / 100), 1)
+    return 100 * max(round(cfg.train.max_iter / cost / 100), 1)
 
 
 def _reading(loader: DictConfig, records: Sequence[Record]) -> dict[str, int]:

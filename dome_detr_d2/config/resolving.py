@@ -10,8 +10,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint import Checkpoint
 from ..errors import UserError
+from ..modeling import TopDownFusion
 from .autoconfig import CORE_QUERIES, MOST_QUERIES, Splits, autoconfigure, query_budget, unsuitable_settings
 from .defaults import AUTO, DEFAULT, DERIVED, flatten, marked, offer
+from .loading import load_config
 
 _SIZES = ("dataset.crop_size", "dataset.input_size")
 _LEAST = {"max_iter": 1, "log_period": 1, "accumulation_steps": 1, "eval_period": 0, "checkpointer.period": 0}
@@ -37,6 +39,7 @@ def resolve(
                 f"{', '.join(classes.names)}. Leave it out, or set model.num_classes={len(classes)}."
             )
     if checkpoint:
+        _follow_t(cfg, checkpoint)
         unsuitable = unsuitable_settings(cfg, dataset, checkpoint) if dataset and not resume else ()
         settings = _settings_of(checkpoint, cfg, trains=dataset is not None)
         if resume or not dataset:  # Only fine-tuning adds a density pass or regions.
@@ -58,6 +61,21 @@ def resolve(
 def requested_device(cfg: DictConfig) -> str:
     """`train.device`, or "auto" if it is not set."""
     return "auto" if "train.device" in marked(cfg, DERIVED) else cfg.train.device
+
+
+def _follow_t(cfg: DictConfig, checkpoint: Checkpoint) -> None:
+    """N's config takes T's checkpoints, which is what earlier releases wrote as N. Its own parts become T's."""
+    theirs, unset = dict(flatten(checkpoint.architecture, "model.")), marked(cfg, DEFAULT, AUTO)
+    fusion = OmegaConf.select(cfg, "model.neck.fusion._target_")
+    if fusion is not TopDownFusion or theirs.get("model.neck.fusion.part") != "HybridEncoder":
+        return
+    keys = ["model.neck.fusion", *(key for key in ("train.max_iter", "train.eval_period") if key in unset)]
+    keys += ["model.neck.mwas"] if theirs.get("model.neck.mwas") else []
+    if "model.backbone.channels.0" in unset and theirs["model.backbone.part"] == "SlimHGNetV2":
+        keys.append("model.backbone")
+    of_t = dict(flatten(OmegaConf.to_container(load_config("custom/dome_t"))))
+    for key in keys:
+        OmegaConf.update(cfg, key, of_t[key], merge=False)
 
 
 def _settings_of(checkpoint: Checkpoint, cfg: DictConfig, trains: bool) -> dict[str, Any]:

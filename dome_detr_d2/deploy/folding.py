@@ -7,9 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_weights
 
-from ..modeling import DeFE, DomeDETR, HybridEncoder, Neck
-from ..modeling.layers import MLP
+from ..modeling import DeFE, DomeDETR, HybridEncoder, Neck, TopDownFusion
+from ..modeling.layers import MLP, Residual
 from ..modeling.neck.hybrid_encoder import RepVGGBlock
+
+_P2_READERS: dict[type, str] = {HybridEncoder: "top_down.2.entry", TopDownFusion: "entry"}
 
 
 class _Affine(nn.Module):
@@ -45,8 +47,10 @@ def fold(model: DomeDETR) -> DomeDETR:
             for name, block in module.named_children():
                 if type(block) is RepVGGBlock:
                     setattr(module, name, _reparameterize(block))
+                elif type(block) is Residual and block.conv.norm is None:
+                    setattr(module, name, _with_its_shortcut(block.conv))
     neck = model.neck  # A user's own parts may read P2 in any way.
-    if type(neck) is Neck and type(neck.fusion) is HybridEncoder and type(neck.defe) in (DeFE, type(None)):
+    if type(neck) is Neck and type(neck.fusion) in _P2_READERS and type(neck.defe) in (DeFE, type(None)):
         _fold_p2_projection(model)
     return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -69,7 +73,7 @@ def _fold_p2_projection(model: DomeDETR) -> None:
     """Fuses P2's input projection into the 1x1 convolutions that read P2, so that the largest map is never made."""
     projection = model.projections[0]
     weight, bias = (projection.get_parameter(name) for name in ("weight", "bias"))
-    readers = [model.neck.fusion.top_down[-1].get_submodule("entry")]
+    readers = [model.neck.fusion.get_submodule(_P2_READERS[type(model.neck.fusion)])]
     if model.neck.defe is not None:
         readers.append(model.neck.defe.entry)  # Its average pooling commutes with the projection.
     for conv in readers:
@@ -86,4 +90,10 @@ def _reparameterize(block: RepVGGBlock) -> Conv2d:
     conv.weight += F.pad(block.narrow.weight, (1, 1, 1, 1))
     conv.bias += block.narrow.bias
     conv.activation = nn.SiLU(inplace=True)
+    return conv
+
+
+def _with_its_shortcut(conv: Conv2d) -> Conv2d:
+    conv.weight[..., 1, 1] += torch.eye(len(conv.weight), device=conv.weight.device)
+    conv.activation = nn.ReLU(inplace=True)
     return conv

@@ -10,7 +10,7 @@ Boxes are (cx, cy, w, h) as shares of the image and "corners" are (x0, y0, x1, y
 Sizes are (height, width). What varies between images is padded to the batch's longest, with a `valid` mask.
 """
 
-from .backbone import SlimHGNetV2, TimmBackbone
+from .backbone import PlainNet, SlimHGNetV2, TimmBackbone
 from .decoder.decoder import Decoder
 from .decoder.denoising import Denoiser
 from .decoder.paqi import PAQI
@@ -25,6 +25,7 @@ from .neck.defe import DeFE
 from .neck.hybrid_encoder import HybridEncoder
 from .neck.mwas import MWAS
 from .neck.neck import Neck
+from .neck.top_down import TopDownFusion
 from .neck.windows import WindowSelector
 from .structures import Pyramid
 from .tiling.preprocessing import Preprocessing
@@ -44,10 +45,12 @@ __all__ = [
     "HybridEncoder",
     "Neck",
     "OverlapMatcher",
+    "PlainNet",
     "Preprocessing",
     "Pyramid",
     "QuerySelector",
     "SlimHGNetV2",
     "TimmBackbone",
+    "TopDownFusion",
     "WindowSelector",
 ]

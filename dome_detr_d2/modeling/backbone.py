@@ -1,6 +1,7 @@
-"""timm models as Detectron2 backbones with four levels, at strides 4 to 32."""
+"""Detectron2 backbones with four levels, at strides 4 to 32."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import timm
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 from ..errors import UserError
 from ..io.files import local_file
 from ..ops.pooling import max_of_2x2
+from .layers import Residual, conv_relu
 from .structures import STRIDES
 
 
@@ -39,8 +41,7 @@ class _FourLevels(Backbone):
         if isinstance(getattr(body, "stem", None), hgnet.StemV2):
             body.stem = ZeroPaddedStem(body.stem)
         self.body = body
-        channels = dict(zip(body.feature_info.reduction(), body.feature_info.channels(), strict=True))
-        self._shapes = {f"res{i}": ShapeSpec(channels=channels[s], stride=s) for i, s in enumerate(STRIDES, start=2)}
+        self._shapes = _shapes(body.feature_info.channels()[-len(STRIDES) :])
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return dict(zip(self._shapes, self.body(images)[-len(STRIDES) :], strict=True))
@@ -109,6 +110,35 @@ class SlimHGNetV2(_FourLevels):
             layout[f"stage{i + 1}"] = [before, inside, after, 1, i > 0, light, 5 if light else 3, depth]
         network = hgnet.HighPerfGpuNet(layout, num_classes=0)
         super().__init__(timm.models.FeatureListNet(network, out_indices=(0, 1, 2, 3), flatten_sequential=True))
+
+
+class PlainNet(Backbone):
+    """N's backbone: dense convolutions and ReLUs, from random weights. Not in the paper.
+
+    A CPU runs these near its peak, and HGNetv2's concatenations and depthwise kernels at half of that.
+
+    Args:
+        channels, depths: for each of the four levels, its width and its number of residual convolutions.
+    """
+
+    def __init__(self, *, channels: Sequence[int], depths: Sequence[int]) -> None:
+        super().__init__()
+        self._shapes = _shapes(channels)
+        entries = [conv_relu(3, channels[0], 7, STRIDES[0]), *(conv_relu(*x, stride=2) for x in pairwise(channels))]
+        self.stages = nn.ModuleList(
+            nn.Sequential(entry, *(Residual(width) for _ in range(depth)))
+            for entry, width, depth in zip(entries, channels, depths, strict=True)
+        )
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        return {name: (x := stage(x)) for name, stage in zip(self._shapes, self.stages, strict=True)}
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return self._shapes
+
+
+def _shapes(channels: Sequence[int]) -> dict[str, ShapeSpec]:
+    return {f"res{i + 2}": ShapeSpec(channels=width, stride=STRIDES[i]) for i, width in enumerate(channels)}
 
 
 def _load_file(body: nn.Module, path: str, name: str) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..ops.boxes import box_cxcywh_to_xyxy
-from .layers import conv_norm
+from .layers import conv_relu
 from .structures import Targets
 
 CELL = 8  # The map's stride in pixels.
@@ -29,14 +29,14 @@ class DensityPass(nn.Module):
         fine, coarse = channels // 2, channels * 3 // 2
         self.detail = nn.Sequential(
             nn.Conv2d(3, fine, 4, stride=4),
-            _block(fine, fine),
-            _block(fine, channels, stride=2),
-            _block(channels, channels),
+            conv_relu(fine, fine),
+            conv_relu(fine, channels, stride=2),
+            conv_relu(channels, channels),
         )
         self.context = nn.Sequential(
-            _block(channels, coarse, stride=2), _block(coarse, coarse), _block(coarse, channels)
+            conv_relu(channels, coarse, stride=2), conv_relu(coarse, coarse), conv_relu(coarse, channels)
         )
-        self.head = nn.Sequential(_block(channels, channels), nn.Conv2d(channels, 1, 1))
+        self.head = nn.Sequential(conv_relu(channels, channels), nn.Conv2d(channels, 1, 1))
         nn.init.constant_(self.head[-1].get_parameter("bias"), -3.0)  # Most of an image is empty.
 
     def forward(self, images: Tensor) -> Tensor:
@@ -56,12 +56,6 @@ class DensityPass(nn.Module):
         weights = (_CELLS_PER_OBJECT / cells.clamp(min=1)).clamp(min=1) * targets.valid[..., None]
         weight = (rows * weights).mT @ columns
         return F.binary_cross_entropy_with_logits(logits, (weight > 0).float(), weight.clamp(min=1))
-
-
-def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    conv = conv_norm(inputs, outputs, 3, stride=stride)
-    conv.activation = nn.ReLU()
-    return conv
 
 
 def _reached(low: Tensor, high: Tensor, length: int) -> Tensor:

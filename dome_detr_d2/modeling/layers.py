@@ -27,6 +27,12 @@ def conv_norm(inputs: int, outputs: int, kernel: int = 1, *, silu: bool = False,
     return Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False, norm=norm, activation=activation, **options)
 
 
+def conv_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> Conv2d:
+    conv = conv_norm(inputs, outputs, kernel, stride=stride)
+    conv.activation = nn.ReLU()
+    return conv
+
+
 def class_head(embed_dim: int, num_classes: int) -> nn.Linear:
     """A linear classifier that starts at the focal loss's prior probability of 0.01."""
     head = nn.Linear(embed_dim, num_classes)
@@ -69,6 +75,17 @@ def sine_position_embedding(rows: Tensor, columns: Tensor, embed_dim: int) -> Te
     frequencies = 10000.0 ** (-torch.arange(embed_dim // 4, device=rows.device) / (embed_dim // 4))
     y, x = rows[..., None] * frequencies, columns[..., None] * frequencies
     return torch.cat([y.sin(), y.cos(), x.sin(), x.cos()], dim=-1)
+
+
+class Residual(nn.Module):
+    """One 3x3 convolution with a shortcut, which folds into its kernel."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = conv_norm(channels, channels, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(x + self.conv(x), inplace=True)
 
 
 class MLP(nn.Module):

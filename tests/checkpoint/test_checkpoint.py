@@ -12,7 +12,7 @@ from ..parity.inputs import released_state
 
 def test_ours_hold_plain_data(trained):
     contents = load(trained / "model_final.pth")
-    assert contents["format_version"] == 4
+    assert contents["format_version"] == 5
     assert contents["class_names"] == ["person", "car", "truck", "tank"]
     assert contents["category_ids"] == [1, 2, 3, 4]
     band_selection = {"bands": None, "levels": None}

@@ -107,11 +107,11 @@ def test_rare_objects_are_found_and_large_ones_get_a_warning(monkeypatch):
     assert "3 objects larger than a crop of 256 px" in warnings[0]
 
 
-@pytest.mark.parametrize(("photos", "period"), [(0, 2600), (4, 2600), (12, 7800)])
-def test_a_large_split_is_evaluated_less_often(photos, period):
+@pytest.mark.parametrize(("photos", "times"), [(0, 1), (4, 1), (12, 3)])
+def test_a_large_split_is_evaluated_less_often(photos, times):
     scored = [{"height": 4000, "width": 6000}] * photos
     cfg = resolved([record()], scored=scored)
-    assert cfg.train.eval_period == period
+    assert cfg.train.eval_period == times * load_config("custom/dome_n").train.eval_period
 
 
 def test_empty_images_take_turns_and_leave_room_for_the_others():

@@ -65,7 +65,7 @@ def test_only_what_the_user_set_differs_from_the_checkpoint(checkpoint, config_w
     [
         ("model.num_classes", 8, "model.num_classes is 8, but there are 4"),
         ("model.decoder.num_layers", 3, "does not fit"),
-        ("model.backbone.hidden", [8, 8, 8, 8], "does not fit"),
+        ("model.backbone.channels", [8, 8, 8, 8], "does not fit"),
     ],
 )
 def test_a_setting_that_cannot_prevail_is_refused(checkpoint, config_with, key, value, message):

@@ -16,9 +16,10 @@ BASELINE = ["model.neck.defe=null", "model.neck.mwas=null", "model.queries.paqi=
 
 
 @pytest.mark.parametrize("overrides", [[], BASELINE], ids=["whole", "baseline"])
+@pytest.mark.parametrize("config", ["custom/dome_n", "custom/dome_t"])
 @torch.no_grad()
-def test_folding_changes_nothing_at_an_odd_size(overrides, device):
-    model, images = make_model(*overrides), 255 * torch.rand(2, 3, 67, 93).to(device)
+def test_folding_changes_nothing_at_an_odd_size(overrides, config, device):
+    model, images = make_model(*overrides, config=config), 255 * torch.rand(2, 3, 67, 93).to(device)
     for _ in range(20):
         model.network(images)  # So that BatchNorm has statistics to fold.
     folded = fold(copy.deepcopy(model.eval()))

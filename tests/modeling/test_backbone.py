@@ -69,10 +69,11 @@ def test_only_timms_own_names_are_taken(name):
         TimmBackbone(name=name, weights="random")
 
 
-def test_a_backbone_that_rounds_sizes_down_works(device):
-    model = make_model()
+@pytest.mark.parametrize("config", ["custom/dome_n", "custom/dome_t"])
+def test_a_backbone_that_rounds_sizes_down_works(config, device):
+    model = make_model(config=config)
     other = type(model)(
-        embed_dim=64,
+        embed_dim=model.projections[0].out_channels,
         num_classes=3,
         backbone=TimmBackbone(name="convnext_atto", weights="random"),
         neck=model.neck,

@@ -54,7 +54,7 @@ def test_every_query_on_an_object_is_matched_and_each_object_gets_its_best(devic
 @torch.no_grad()
 def test_dense_supervision_equals_a_calculation_by_hand(device):
     """With zeroed heads every token scores one half and keeps its anchor: 16 px on the finest level."""
-    selector = make_model().queries
+    selector = make_model(config="custom/dome_t").queries
     for parameter in (*selector.class_head.parameters(), *selector.box_head.parameters()):
         parameter.zero_()
     pyramid = Pyramid([torch.randn(2, 64, 64 // s, 96 // s).to(device) for s in (4, 8, 16, 32)], (64, 96), None, None)

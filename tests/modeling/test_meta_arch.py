@@ -94,7 +94,7 @@ def assert_finite_step(model, batch, autocast=False):
     ],
 )
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "bfloat16"])
-@pytest.mark.parametrize("config", ["custom/dome_n", PAPER_RECIPE], ids=["n", "paper"])
+@pytest.mark.parametrize("config", ["custom/dome_n", "custom/dome_t", PAPER_RECIPE], ids=["n", "t", "paper"])
 def test_training_stays_finite(objects, autocast, config):
     assert_finite_step(make_model(config=config), [training_input(corners) for corners in objects()], autocast)
 
@@ -105,7 +105,7 @@ def test_a_batch_may_mix_sizes():
 
 @pytest.mark.parametrize("left_out", [[NO_MWAS], [NO_PAQI], [NO_MWAS, NO_PAQI], [NO_MWAS, NO_PAQI, NO_DEFE]], ids=str)
 def test_parts_can_be_left_out(left_out):
-    model, batch = make_model(*left_out), [training_input(random_corners(5)) for _ in range(2)]
+    model, batch = make_model(*left_out, config="custom/dome_t"), [training_input(random_corners(5)) for _ in range(2)]
     losses = assert_finite_step(model, batch)
     assert ("loss_drfl" in losses) == (NO_DEFE not in left_out)
     assert any(key.startswith("neck.mwas") for key in model.state_dict()) == (NO_MWAS not in left_out)
@@ -115,7 +115,7 @@ def test_parts_can_be_left_out(left_out):
 @pytest.mark.parametrize(("left_out", "culprit"), [([NO_DEFE, NO_PAQI], "MWAS"), ([NO_DEFE, NO_MWAS], "PAQI")])
 def test_defe_cannot_be_left_out_alone(left_out, culprit):
     with pytest.raises(UserError, match=f"{culprit} needs DeFE"):
-        make_model(*left_out)
+        make_model(*left_out, config="custom/dome_t")
 
 
 @torch.no_grad()

@@ -25,17 +25,19 @@ class DeFE(nn.Module):
     Args:
         absolute: the paper divides each image's map by its maximum, so an empty tile looks as full as a crowded one.
             An absolute map is left as it is, and is trained on `peak_target`.
+        channels: its own width, if that is not `embed_dim`.
     """
 
-    def __init__(self, *, embed_dim: int, absolute: bool = False) -> None:
+    def __init__(self, *, embed_dim: int, absolute: bool = False, channels: int | None = None) -> None:
         super().__init__()
         self.absolute = absolute
-        self.entry = nn.Conv2d(embed_dim, embed_dim, 1)
-        self.context = nn.Sequential(*(SeparableBlock(embed_dim, dilation) for dilation in (1, 2, 3)))
-        self.gate = SqueezeExcite(embed_dim, rd_channels=embed_dim // 8)  # On the global average of equation 2.
-        self.detail = nn.Sequential(*(SeparableBlock(embed_dim, 1) for _ in range(2)))
-        self.head = nn.Conv2d(embed_dim, embed_dim // 2, 3, padding=1)
-        self.output = nn.Conv2d(embed_dim // 2, 1, 1)
+        channels = channels or embed_dim
+        self.entry = nn.Conv2d(embed_dim, channels, 1)
+        self.context = nn.Sequential(*(SeparableBlock(channels, dilation) for dilation in (1, 2, 3)))
+        self.gate = SqueezeExcite(channels, rd_channels=channels // 8)  # On the global average of equation 2.
+        self.detail = nn.Sequential(*(SeparableBlock(channels, 1) for _ in range(2)))
+        self.head = nn.Conv2d(channels, channels // 2, 3, padding=1)
+        self.output = nn.Conv2d(channels // 2, 1, 1)
         if absolute:
             nn.init.constant_(self.output.get_parameter("bias"), -2.5)  # Most of an image is empty.
 

@@ -7,13 +7,16 @@ from ..structures import Pyramid, Size
 from .defe import DeFE
 from .hybrid_encoder import HybridEncoder
 from .mwas import MWAS
+from .top_down import TopDownFusion
 from .windows import WindowSelector
 
 
 class Neck(nn.Module):
     """`mwas` may be None, and so may `defe` if nothing reads its windows."""
 
-    def __init__(self, *, defe: DeFE | None, windows: WindowSelector, mwas: MWAS | None, fusion: HybridEncoder) -> None:
+    def __init__(
+        self, *, defe: DeFE | None, windows: WindowSelector, mwas: MWAS | None, fusion: HybridEncoder | TopDownFusion
+    ) -> None:
         super().__init__()
         if defe is None and mwas is not None:
             raise UserError("MWAS needs DeFE's density map: with model.neck.defe=null, set model.neck.mwas=null too.")
