@@ -11,12 +11,14 @@ from contextlib import chdir, redirect_stdout
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 
 from dome_detr_d2 import Predictor, export
 from dome_detr_d2.data.datasets.folder import read_folder
 from dome_detr_d2.data.datasets.statistics import spread_over
+from dome_detr_d2.deploy.runtimes import open_session
 from dome_detr_d2.io.images import read_image
 from dome_detr_d2.utils.allocator import keep_freed_memory
 
@@ -29,6 +31,12 @@ _SURVEY = (3, 3)  # Frames down and across.
 def ours(path: Path, one_by_one: bool = False, **options: object) -> Job:
     predictor = Predictor(path, device="cpu", **options)
     return lambda images: sum(map(len, map(predictor, images) if one_by_one else predictor(images)))
+
+
+def file_alone(path: Path) -> Job:
+    """As a program without this package runs an export."""
+    session = open_session(path.read_bytes(), "openvino", path)
+    return lambda images: sum((session(cv2.cvtColor(x, cv2.COLOR_BGR2RGB)[None])[1] >= 0.3).sum() for x in images)
 
 
 def yolo(folder: str, scratch: str, size: tuple[int, int], batch: int, openvino: bool) -> Job:
@@ -68,9 +76,14 @@ def rows(args: Namespace) -> list[dict[str, object]]:
             "one by one": partial(ours, args.checkpoint, one_by_one=True, precision=args.precision),
             "exhaustive": partial(ours, args.checkpoint, exhaustive=True, precision=args.precision),
         }
+        exports = {
+            "default": partial(ours, exported, runtime="openvino"),
+            "one by one": partial(ours, exported, one_by_one=True, runtime="openvino"),
+            "the file alone": partial(file_alone, exported),
+        }
         cases = [
             ("A frame, PyTorch", frames, own, _BATCHES, False),
-            ("A frame, OpenVINO", frames, {"default": partial(ours, exported, runtime="openvino")}, _BATCHES, True),
+            ("A frame, OpenVINO", frames, exports, _BATCHES, True),
             (f"A survey of {survey[..., 0].size / 1e6:.1f} MP with {objects} objects", [survey], own, [1], False),
         ]
         table = []

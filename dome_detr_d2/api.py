@@ -123,19 +123,21 @@ def export(
     size: int | Sequence[int] | None = None,
     static: bool = False,
     int8: PathLike | None = None,
+    exhaustive: bool = False,
     config: ConfigLike | None = None,
 ) -> Path:
     """Writes one ONNX file and checks it against PyTorch, as `dome-detr export` does.
 
     Args:
-        size: the input's side, or its height and width. By default as it was trained.
-        static: fixed shapes and a batch of one, as for TensorRT.
+        size: a tile's side, or its height and width. By default as it was trained.
+        static: the file takes one tile, with fixed shapes, as for TensorRT. Otherwise it takes frames of any size.
         int8: a labelled dataset with which to quantise.
+        exhaustive: leaves the density pass out, so that the file looks everywhere.
     """
     from .deploy.exporting import export_model
 
     sides = [size] if isinstance(size, int) else size
-    export_model(checkpoint, config, _path(output), sides, static, Path(int8) if int8 else None)
+    export_model(checkpoint, config, _path(output), sides, static, Path(int8) if int8 else None, exhaustive)
     return _path(output)
 
 

@@ -92,9 +92,10 @@ def _export(parser: ArgumentParser) -> None:
     _checkpoint(parser, "one of ours, or one of the authors'")
     parser.add_argument("--output", required=True, type=Path, metavar="FILE.onnx")
     parser.add_argument(
-        "--size", type=int, nargs="+", metavar="PX", help="the input's side, or height and width (default: as trained)"
+        "--size", type=int, nargs="+", metavar="PX", help="a tile's side, or height and width (default: as trained)"
     )
-    parser.add_argument("--static", action="store_true", help="fixed shapes and a batch of one, as for TensorRT")
+    parser.add_argument("--static", action="store_true", help="one tile with fixed shapes, as for TensorRT")
+    parser.add_argument("--exhaustive", action="store_true", help="leave the density pass out")
     parser.add_argument("--int8", type=Path, metavar="DATASET", help="quantise, with this labelled folder's images")
 
 

@@ -67,7 +67,7 @@ def predict(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> None:
-    options = {key: vars(args)[key] for key in ("size", "static", "int8", "config")}
+    options = {key: vars(args)[key] for key in ("size", "static", "int8", "exhaustive", "config")}
     print(f"Wrote {api.export(args.checkpoint, args.output, **options)}")
 
 

@@ -1,6 +1,9 @@
 """Compares an export with its checkpoint's network, and with the ground truth."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from ..data.datasets.records import Split
@@ -12,17 +15,24 @@ from ..evaluation.scoring import in_scoring_order, score
 from ..io.images import open_image
 from ..modeling.structures import RawOutputs, Size
 from ..modeling.tiling.detector import TiledDetector
-from ..modeling.tiling.network import Network
+from ..modeling.tiling.network import Network, TorchNetwork
+from ..modeling.tiling.preprocessing import Preprocessing, as_size
 from ..structures.detections import Detections
 from .exported import ExportedNetwork
+from .frames import BLANKS, Cut, Join, Plan
+from .runtimes import open_session
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _PIXELS, _SCORE = 0.05, 1e-3
 _OBJECTS_PER_PIXEL = {"sparse": 2e-5, "crowded": 2e-3}
 _SEEDS = range(3)
+_BEST = 20
 _MOST_SCORED_IMAGES = 500
 
 
-def check(exported: Network, reference: Network, size: Size, runtime: str) -> None:
+def check_tiles(exported: Network, reference: Network, size: Size, runtime: str) -> None:
     for kind, density in _OBJECTS_PER_PIXEL.items():
         # Rounding can tip one scene's choice of a query. A fault in the export shows in every scene.
         for seed in _SEEDS:
@@ -32,6 +42,26 @@ def check(exported: Network, reference: Network, size: Size, runtime: str) -> No
                 break
         else:
             raise UserError(f"On a {kind} scene, {runtime} and PyTorch disagree, so nothing was written: {problem}.")
+
+
+def check_frames(
+    model: "ModelProto", reference: TorchNetwork, preprocessing: Preprocessing, threshold: float, runtime: str
+) -> None:
+    """The whole file, on four tiles. Among so many queries rounding tips a few, so most detections must agree."""
+    size = [3 * side // 2 for side in as_size(preprocessing.tile or preprocessing.size)]
+    frame = make_scene(0, size[0], size[1], count=_BEST).image[None]
+    found = RawOutputs(*map(torch.tensor, open_session(model.SerializeToString(), runtime, "The export")(frame)))
+
+    images, scanner = torch.from_numpy(frame), reference.scanner
+    density = torch.from_numpy(scanner(frame[0]))[None] if scanner and threshold else None
+    plan = Plan(preprocessing, threshold)(images, density)
+    by_tile = list(reference(Cut(preprocessing)(images, *plan[:2]).numpy()))
+    for column in by_tile:
+        column[:BLANKS] = 0
+    expected = RawOutputs(*Join(preprocessing)(images, plan, by_tile))
+    best = RawOutputs._make([*(column[:, :_BEST] for column in expected[:3]), *expected[3:]])
+    if _unmatched(best, found, 0) > best.scores.count_nonzero() / 2:
+        raise UserError(f"On a whole frame, {runtime} and PyTorch disagree, so nothing was written.")
 
 
 def difference(found: RawOutputs, expected: RawOutputs) -> str | None:
@@ -61,7 +91,8 @@ def average_precision(network: ExportedNetwork, split: Split) -> tuple[int, dict
     """The number of images scored, and their metrics under the protocol that training uses for own data."""
     records = in_scoring_order(spread_over(split.records, _MOST_SCORED_IMAGES))
     images = (open_image(record["file_name"], network.preprocessing) for record in records)
-    outputs = tqdm(TiledDetector(network, network.preprocessing)(images), total=len(records), leave=False, disable=None)
+    detector = TiledDetector(network, network.preprocessing, network.scanner)
+    outputs = tqdm(detector(images), total=len(records), leave=False, disable=None)
     found = Detections.join([Detections.from_instances(output["instances"], i) for i, output in enumerate(outputs)])
     found.classes = np.array(network.classes.labels_in(split.classes))[found.classes]
     return len(records), score(records, found, split.classes.names, protocol_for(records)).metrics

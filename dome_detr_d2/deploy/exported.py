@@ -12,33 +12,40 @@ from ..errors import UserError
 from ..io.files import PathLike, check_format_version, local_file
 from ..modeling.structures import RawOutputs
 from ..modeling.tiling.network import BATCH_PIXELS, require_finite
+from ..modeling.tiling.planning import Scanner
 from ..modeling.tiling.preprocessing import Preprocessing, as_size
 from ..structures.classes import Classes
 from .runtimes import open_session, require
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import GraphProto, ModelProto
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def is_export(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".onnx"
 
 
-def make_metadata(classes: Classes, preprocessing: Preprocessing, query_budget: int) -> dict[str, str]:
+def make_metadata(
+    classes: Classes, preprocessing: Preprocessing, query_budget: int, threshold: float
+) -> dict[str, str]:
     fields = {
         "format_version": FORMAT_VERSION,
         "class_names": classes.names,
         "category_ids": classes.ids,
         "preprocessing": asdict(preprocessing),
         "query_budget": query_budget,
+        "density_threshold": threshold,
     }
     return {key: json.dumps(value) for key, value in fields.items()}
 
 
 class ExportedNetwork:
-    """`source` is what messages call the model."""
+    """Runs the file's tile network and density pass, so that rasters, no-data and crowds are met as by a checkpoint.
+
+    `source` is what messages call the model.
+    """
 
     def __init__(self, model: "ModelProto", runtime: str | None, source: object = "The export") -> None:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -47,13 +54,18 @@ class ExportedNetwork:
             self.classes = Classes(*(tuple(json.loads(metadata[key])) for key in ("class_names", "category_ids")))
             self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
             self.query_budget = int(metadata["query_budget"])
-        except (KeyError, TypeError, json.JSONDecodeError) as error:
+            threshold = float(metadata["density_threshold"]) if (scan := part_of(model, "scan")) else 0
+        except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{source} lacks the metadata that `dome-detr export` writes: {error}.") from error
         _check_graph(model, version, source)
         is_static = any(side.HasField("dim_value") for side in model.graph.input[0].type.tensor_type.shape.dim[:1])
         self.batch_pixels = 1 if is_static else BATCH_PIXELS["cpu"]
         self._source = source
-        self._session = open_session(model.SerializeToString(), runtime, source)
+        self._session = open_session((part_of(model, "network") or model).SerializeToString(), runtime, source)
+        self.scanner = None
+        if scan is not None:
+            density = open_session(scan.SerializeToString(), runtime, source)
+            self.scanner = Scanner(lambda pixels: density(np.stack([pixels]))[0][0], threshold)
 
     @classmethod
     def read(cls, path: PathLike, runtime: str | None) -> "ExportedNetwork":
@@ -79,6 +91,26 @@ class ExportedNetwork:
         return require_finite(RawOutputs(*map(torch.from_numpy, self._session(tiles))), self._source)
 
 
+def part_of(model: "ModelProto", name: str) -> "ModelProto | None":
+    """The part of that name, if `model` was assembled from one."""
+    from onnx import helper
+
+    for graph in _graphs(model):
+        nodes, weights, values = (
+            [x for x in items if x.name.startswith(f"{name}/")]
+            for items in (graph.node, graph.initializer, graph.value_info)
+        )
+        if nodes:  # Only its one input and its outputs are described.
+            part = helper.make_graph(nodes, name, values[:1], values[1:], weights)
+            return helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)
+    return None
+
+
+def _graphs(model: "ModelProto") -> list["GraphProto"]:
+    """Its own, and those of its loops."""
+    return [model.graph, *(x.g for node in model.graph.node for x in node.attribute if x.HasField("g"))]
+
+
 def _check_graph(model: "ModelProto", version: int, source: object) -> None:
     from onnx import TensorProto, numpy_helper
 
@@ -86,7 +118,7 @@ def _check_graph(model: "ModelProto", version: int, source: object) -> None:
     outputs = RawOutputs._fields[:5] if version == 1 else RawOutputs._fields
     if [value.name for value in (*graph.input, *graph.output)] != ["images", *outputs]:
         raise UserError(f"{source} lacks the input and the outputs that `dome-detr export` writes.")
-    for tensor in graph.initializer:
+    for tensor in (tensor for own in _graphs(model) for tensor in own.initializer):
         if tensor.data_location == TensorProto.EXTERNAL:
             raise UserError(f"{source} keeps its weights in another file. Save it as one file.")
         # A runtime's ReLU may turn NaN into 0, so the outputs need not show it.

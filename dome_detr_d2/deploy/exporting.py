@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..config.building import load_model
 from ..config.loading import ConfigLike
@@ -13,10 +14,13 @@ from ..errors import UserError
 from ..io.files import PathLike, atomic_write
 from ..modeling.tiling.network import TorchNetwork
 from ..modeling.tiling.preprocessing import as_size
-from .checking import average_precision, check
+from .checking import average_precision, check_frames, check_tiles
 from .exported import ExportedNetwork, is_export, make_metadata
 from .folding import fold
 from .runtimes import import_onnxruntime, installed_runtimes, require
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +34,7 @@ def export_model(
     sides: Sequence[int] | None,
     static: bool,
     int8: Path | None,
+    exhaustive: bool,
 ) -> None:
     if is_export(checkpoint):
         raise UserError(f"{checkpoint} is an export already. Give its checkpoint.")
@@ -39,25 +44,39 @@ def export_model(
         raise UserError(f"--size takes a side, or a height and a width, of at most {_LARGEST_SIDE} px.")
     require("onnx", "onnxruntime", "onnxscript", extra="onnx")
     import_onnxruntime()  # Before the next modules can import it with its telemetry on.
+    from onnx.helper import set_model_props
+
     from . import quantizing, tracing
+    from .assembling import assemble
 
     trained, dataset = load_model(checkpoint, config), int8 and read_folder(int8)
     size = (sides[0], sides[-1]) if sides else as_size(trained.preprocessing.size)
     preprocessing = trained.preprocessing.for_input(size)
     reference = TorchNetwork(trained, source=checkpoint)  # Unfolded, to check the folding too.
+    threshold = 0 if static or exhaustive or reference.scanner is None else reference.scanner.threshold
+    metadata = make_metadata(trained.classes, preprocessing, reference.query_budget, threshold)
 
     with atomic_write(output) as file:
-        logger.info(f"Tracing the network for {size[0]} x {size[1]} px")
-        metadata = make_metadata(trained.classes, preprocessing, reference.query_budget)
-        model = tracing.trace(fold(copy.deepcopy(trained)), size, static=static, metadata=metadata)
+        logger.info(f"Tracing the network for tiles of {size[0]} x {size[1]} px")
+        network = tracing.trace(folded := fold(copy.deepcopy(trained)), size, static=static)
+        around = {} if static else tracing.trace_around(folded, preprocessing, threshold)
+
+        def finished(network: "ModelProto") -> "ModelProto":
+            model = assemble(around | {"network": network}, size, reference.query_budget) if around else network
+            set_model_props(model, metadata)
+            return model
+
+        model = finished(network)
         for runtime in installed_runtimes():
-            check(ExportedNetwork(model, runtime), reference, size, runtime)
+            check_tiles(ExportedNetwork(model, runtime), reference, size, runtime)
+            if not static:
+                check_frames(model, reference, preprocessing, threshold, runtime)
             logger.info(f"In {runtime} it agrees with PyTorch on a sparse and a crowded scene")
         if dataset:
             exact, train = model, _split(dataset, "train")
             logger.info(f"Calibrating int8 on the split {train}")
             tiles = quantizing.calibration_tiles(dataset.splits[train].records, preprocessing)
-            model = quantizing.quantize(exact, tiles, static=static)
+            model = finished(quantizing.quantize(network, tiles, static=static))
             _log_scores({"float32": ExportedNetwork(exact, None), "int8": ExportedNetwork(model, None)}, dataset)
         file.write(model.SerializeToString())
 

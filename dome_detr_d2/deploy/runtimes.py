@@ -60,7 +60,7 @@ def _onnxruntime(model: bytes) -> Session:
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 4  # Errors come as exceptions too.
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return lambda images: session.run(None, {"images": images})
+    return lambda images: session.run(None, {session.get_inputs()[0].name: images})
 
 
 RUNTIMES = {"openvino": _openvino, "onnxruntime": _onnxruntime}  # The faster comes first.

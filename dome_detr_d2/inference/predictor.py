@@ -68,7 +68,6 @@ class Predictor:
             raise UserError(f"The score threshold must be between 0 and 1; got {score_threshold}.")
         loaded: DomeDETR | ExportedNetwork
         self.network: Network
-        scanner = None
         if is_export(checkpoint):
             if str(device) not in ("None", "auto", "cpu") or precision not in ("float32", "tf32") or compile:
                 raise UserError(
@@ -83,14 +82,12 @@ class Predictor:
             loaded, self.device = load_model(checkpoint, config), choose_device(device)
             if self.device.type == "cpu":
                 keep_freed_memory()
-            loaded.exhaustive = exhaustive
             self.network = TorchNetwork(fold(loaded).to(self.device), precision, checkpoint)
-            scanner = self.network.scanner
             if compile:
                 loaded.compile()
         changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}
         preprocessing = replace(loaded.preprocessing, **{key: x for key, x in changes.items() if x is not None})
-        self.detector = TiledDetector(self.network, preprocessing, scanner)
+        self.detector = TiledDetector(self.network, preprocessing, None if exhaustive else self.network.scanner)
         self.score_threshold = score_threshold
         self.class_names = list(loaded.classes.names)
         self.category_ids = list(loaded.classes.ids)

@@ -1,7 +1,9 @@
+import copy
 import json
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +19,12 @@ from dome_detr_d2.data.scenes import make_scene
 from dome_detr_d2.deploy import exporting as command
 from dome_detr_d2.deploy import tracing
 from dome_detr_d2.deploy.checking import difference
-from dome_detr_d2.deploy.exported import ExportedNetwork
+from dome_detr_d2.deploy.exported import ExportedNetwork, part_of
+from dome_detr_d2.deploy.frames import Cut
 from dome_detr_d2.deploy.quantizing import quantize
-from dome_detr_d2.deploy.runtimes import RUNTIMES
+from dome_detr_d2.deploy.runtimes import RUNTIMES, open_session
+from dome_detr_d2.modeling.structures import RawOutputs
+from dome_detr_d2.modeling.tiling.detector import TiledDetector
 
 from ..helpers import ROOT, read_json, write_geotiff
 from .tensorrt_rules import objections
@@ -27,6 +32,12 @@ from .tensorrt_rules import objections
 SIZE = (96, 136)
 STORED = Path(__file__).parent / "data/format_1.onnx"  # Never regenerate it: add a file for each new version.
 CHECKPOINTS = ROOT / "tests/checkpoint/data"
+TRACED = {}
+
+
+def keeping(function, *arguments, **options):
+    TRACED[function.__name__] = copy.deepcopy(graphs := function(*arguments, **options))
+    return graphs
 
 
 def export(checkpoint, output, *options):
@@ -34,10 +45,29 @@ def export(checkpoint, output, *options):
 
 
 @pytest.fixture(scope="module")
-def dynamic(trained, tmp_path_factory):
-    path = tmp_path_factory.mktemp("export") / "model.onnx"
-    assert export(trained / "model_final.pth", path, "--size", *SIZE) == 0
+def calibrated(trained, tmp_path_factory):
+    """With a threshold that the ground of the scenes does not reach."""
+    checkpoint = read_checkpoint(trained / "model_final.pth")
+    checkpoint.weights["density_pass.threshold"] = torch.tensor(0.5)
+    write_checkpoint(checkpoint, path := tmp_path_factory.mktemp("calibrated") / "model.pth")
     return path
+
+
+@pytest.fixture(scope="module")
+def dynamic(calibrated, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
+    with pytest.MonkeyPatch.context() as patch:
+        for function in (tracing.trace, tracing.trace_around):
+            patch.setattr(tracing, function.__name__, partial(keeping, function))
+        assert export(calibrated, path, "--size", *SIZE) == 0
+    return path
+
+
+@pytest.fixture
+def traced_again(dynamic, monkeypatch):
+    """Exports get the graphs of `dynamic`, since tracing them again would take long."""
+    monkeypatch.setattr(tracing, "trace", lambda *_, **__: copy.deepcopy(TRACED["trace"]))
+    monkeypatch.setattr(tracing, "trace_around", lambda *_: copy.deepcopy(TRACED["trace_around"]))
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +100,38 @@ def test_counts_follow_the_image_at_any_batch_size(dynamic, trained, runtime):
     exported, reference = Predictor(dynamic, runtime=runtime), Predictor(trained / "model_final.pth", device="cpu")
     for batch in (tiles, tiles[:1], tiles[2:]):
         assert_same(exported.network(batch), reference.network(batch))
-    assert len({exported.network(tile[None]).scores.shape[1] for tile in tiles}) > 1
+    assert len({exported.network(tile[None]).num_queries.item() for tile in tiles}) > 1
+
+
+def run_alone(path, runtime, frames):
+    return RawOutputs(*map(torch.tensor, open_session(path.read_bytes(), runtime, path)(np.stack(frames))))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("size", [(50, 70), SIZE, (333, 700), (700, 900)])
+def test_the_file_alone_gives_a_frame_of_any_size_the_boxes_of_pytorch_in_tiles(dynamic, calibrated, runtime, size):
+    frames = [make_scene(seed, *size, 1 + size[0] * size[1] // 1000).image for seed in (1, 2)]
+    network = Predictor(calibrated, device="cpu").network
+    network.query_budget = 10**3  # So that no tile counts as crowded.
+    detector = TiledDetector(network, Predictor(dynamic).detector.preprocessing)
+    found = run_alone(dynamic, runtime, frames)
+    for boxes, scores, output in zip(*found[:2], detector(frames), strict=True):
+        best = output["instances"][: 1 + size[0] // 10]
+        same = ((best.pred_boxes.tensor[:, None] - boxes).abs().amax(2) < 0.05) & (
+            (best.scores[:, None] - scores).abs() < 1e-3
+        )
+        assert same.any(1).float().mean() >= 0.95  # Rounding tips a few tiles' choice of queries.
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_empty_ground_gets_no_query_in_the_file_or_in_predictor(dynamic, runtime):
+    full = make_scene(7, 300, 400, 60).image
+    bare = np.full_like(full, full.mean((0, 1)))
+    assert run_alone(dynamic, runtime, [bare]).scores.max() == 0
+    assert (run_alone(dynamic, runtime, [bare, full]).num_queries > 0).tolist() == [False, True]
+    for exhaustive in (False, True):
+        predictor = Predictor(dynamic, runtime=runtime, score_threshold=0, exhaustive=exhaustive)
+        assert (len(predictor(Image.fromarray(bare))) > 0) == exhaustive
 
 
 def test_a_released_model_gives_the_same_with_fixed_shapes(released, static_s):
@@ -160,26 +221,33 @@ def test_the_manuals_program_needs_only_onnxruntime_and_numpy(dynamic, tmp_path)
     assert [line.split()[0] for line in printed] == expected != []
 
 
-def test_int8_rounds_only_convolutions_and_reports_ap(dynamic, trained, scenes, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(dynamic))  # The same again would take long.
+def test_int8_rounds_only_convolutions_and_reports_ap(traced_again, calibrated, scenes, tmp_path, capsys):
     path = tmp_path / "int8.onnx"
-    assert export(trained / "model_final.pth", path, "--size", *SIZE, "--int8", scenes) == 0
+    assert export(calibrated, path, "--size", *SIZE, "--int8", scenes) == 0
     before, after = map(float, re.findall(r"AP50 ([\d.]+) on 21 images of val", capsys.readouterr().out))
     assert after > before / 2 > 0
-    nodes = onnx.load(path).graph.node
+    nodes = part_of(onnx.load(path), "network").graph.node
     rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
     readers = {node.op_type for node in nodes if len(node.input) > 1 and node.input[1] in rounded}
     assert "Conv" in readers
     assert readers.isdisjoint({"MatMul", "Gemm", "GridSample"})
     for runtime in RUNTIMES:
         assert len(Predictor(path, runtime=runtime, score_threshold=0)(make_scene(7, *SIZE, 20).image)) > 0
+        assert run_alone(path, runtime, [make_scene(7, 200, 300, 20).image]).scores.max() > 0
 
 
 def test_an_export_that_disagrees_leaves_no_file(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(STORED))  # Another model's.
-    assert export(trained / "model_final.pth", tmp_path / "model.onnx", "--size", 96) == 1
+    assert export(trained / "model_final.pth", tmp_path / "model.onnx", "--size", 96, "--static") == 1
     assert "disagree" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_fault_around_the_tile_network_stops_the_export(traced_again, calibrated, tmp_path, monkeypatch, capsys):
+    cut = Cut.forward
+    monkeypatch.setattr(Cut, "forward", lambda *arguments: cut(*arguments).flip(2))
+    assert export(calibrated, tmp_path / "model.onnx", "--size", *SIZE) == 1
+    assert "On a whole frame" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -225,14 +293,13 @@ def test_a_graph_that_cannot_run_gets_one_message(tmp_path, capfd, runtime, dama
     assert "odd.onnx" in message and cause in message
 
 
-def test_a_fault_in_folding_stops_the_export(dynamic, trained, tmp_path, monkeypatch, capsys):
+def test_a_fault_in_folding_stops_the_export(traced_again, calibrated, tmp_path, monkeypatch, capsys):
     """The file stands for one traced from a wrongly folded model: it is the checkpoint's, but for one bias."""
-    checkpoint = read_checkpoint(trained / "model_final.pth")
+    checkpoint = read_checkpoint(calibrated)
     right = checkpoint.build_model()
     checkpoint.weights["queries.box_head.layers.2.bias"] += 0.1
     write_checkpoint(checkpoint, tmp_path / "other.pth")
     monkeypatch.setattr(command, "fold", lambda _: right)
-    monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(dynamic))
     assert export(tmp_path / "other.pth", tmp_path / "model.onnx", "--size", *SIZE) == 1
     assert "disagree" in capsys.readouterr().err
 
@@ -250,11 +317,11 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("version", [1, 2])
-def test_each_format_gives_its_checkpoints_detections(runtime, version):
+@pytest.mark.parametrize(("version", "checkpoint"), [(1, 1), (2, 1), (3, 4)])
+def test_each_format_gives_its_checkpoints_detections(runtime, version, checkpoint):
     found = Predictor(STORED.with_stem(f"format_{version}"), score_threshold=0, runtime=runtime)(
         CHECKPOINTS / "scene.png"
     )[:5]
-    expected = read_json(CHECKPOINTS / "format_1.json")
+    expected = read_json(CHECKPOINTS / f"format_{checkpoint}.json")
     assert found.pred_classes.tolist() == expected["classes"]
     torch.testing.assert_close(found.pred_boxes.tensor, torch.tensor(expected["boxes"]), atol=0.05, rtol=0)

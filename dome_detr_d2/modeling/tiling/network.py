@@ -22,6 +22,7 @@ BATCH_PIXELS = {"cpu": 640**2, "cuda": 8 * 800**2}
 class Network(Protocol):
     batch_pixels: int
     query_budget: int  # The most queries, and so detections, that a tile can have.
+    scanner: Scanner | None  # The density pass, if there is a calibrated one.
 
     def __call__(self, tiles: np.ndarray) -> RawOutputs:
         """The detections, on the CPU, in RGB tiles (B, height, width, 3) in uint8."""
@@ -37,11 +38,7 @@ def require_finite(found: RawOutputs, source: object) -> RawOutputs:
 
 
 class TorchNetwork:
-    """`model` must be in evaluation mode. No `precision` keeps the caller's. `source` names it in messages.
-
-    Attributes:
-        scanner: the model's density pass, unless the model is to look everywhere.
-    """
+    """`model` must be in evaluation mode. No `precision` keeps the caller's. `source` names it in messages."""
 
     def __init__(self, model: "DomeDETR", precision: str | None = None, source: object = "The model") -> None:
         self.model = model

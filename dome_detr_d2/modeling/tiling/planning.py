@@ -15,7 +15,7 @@ from .preprocessing import Preprocessing, as_size
 from .regions import SMALLEST_SIDE, Regions
 
 _BLOCK = 1024  # A larger image goes through the pass in blocks of this side.
-_FRINGE = 0.25  # A place that reaches the threshold extends as far as this share of the threshold does.
+FRINGE = 0.25  # A place that reaches the threshold extends as far as this share of the threshold does.
 _MARGINS_PER_TILE = 20
 _QUERIES_SHARE = 0.3  # Of a tile's time. The rest goes with its pixels.
 _MOST_PAIRS = 2**25  # Pairs of query candidates in a batch. NMS takes about 20 bytes for each.
@@ -91,7 +91,7 @@ def _patches(
     density: np.ndarray, threshold: float, image_size: tuple[int, int], size: tuple[int, int], overlap: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Corners (N, 4) around each connected place, and their cores. A place that is larger than a tile is cut up."""
-    occupied = ~(density < _FRINGE * threshold)  # So that NaN is looked at.
+    occupied = ~(density < FRINGE * threshold)  # So that NaN is looked at.
     margin = max(min(size) // _MARGINS_PER_TILE // CELL, 1)
     widened = cv2.dilate(occupied.view(np.uint8), np.ones((2 * margin + 1,) * 2, np.uint8))
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(widened, connectivity=4)
