@@ -2,6 +2,6 @@
 
 from .custom.dome_n import dataloader, dataset, lr_multiplier, model, optimizer, train
 
-train.max_iter = 500
+train.max_iter = 1000
 train.eval_period = 0
-train.log_period = 50
+train.log_period = 100

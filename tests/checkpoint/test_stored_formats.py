@@ -19,14 +19,14 @@ from ..helpers import PAPER_RECIPE, load, read_json, train_arguments
 
 DATA = Path(__file__).parent / "data"
 
-# What the files were trained with: N, made as small as it goes. The backbone's widths come from the checkpoint.
+# What the files were trained with: N as it was then, made as small as it goes. The backbone's widths come from the checkpoint.
 TINY = [
     *["model.embed_dim=8", "model.decoder.heads=2", "model.decoder.feedforward=8", "model.decoder.num_layers=1"],
     "model.neck.fusion.hidden=4",
 ]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_each_format_gives_the_detections_that_it_gave_when_it_was_written(version, device):
     predictor = Predictor(DATA / f"format_{version}.pth", score_threshold=0, device=device)
     found, expected = predictor(DATA / "scene.png")[:5], read_json(DATA / f"format_{version}.json")
@@ -37,7 +37,8 @@ def test_each_format_gives_the_detections_that_it_gave_when_it_was_written(versi
 
 
 @pytest.mark.parametrize(
-    ("version", "settings"), [(1, []), (2, ["dataset.bands=[3,2,1]", "dataset.levels=[0,4095]"]), (3, []), (4, [])]
+    ("version", "settings"),
+    [(1, []), (2, ["dataset.bands=[3,2,1]", "dataset.levels=[0,4095]"]), (3, []), (4, []), (5, [])],
 )
 def test_each_format_resumes(scenes, tmp_path, version, settings, device):
     shutil.copy(DATA / f"format_{version}.pth", tmp_path / "model_final.pth")

@@ -317,7 +317,7 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize(("version", "checkpoint"), [(1, 1), (2, 1), (3, 4)])
+@pytest.mark.parametrize(("version", "checkpoint"), [(1, 1), (2, 1), (3, 5)])
 def test_each_format_gives_its_checkpoints_detections(runtime, version, checkpoint):
     found = Predictor(STORED.with_stem(f"format_{version}"), score_threshold=0, runtime=runtime)(
         CHECKPOINTS / "scene.png"

@@ -13,6 +13,7 @@ from dome_detr_d2.io.images import open_image
 from dome_detr_d2.modeling import DensityPass
 from dome_detr_d2.modeling.structures import STRIDES, Pyramid, Windows
 from dome_detr_d2.modeling.tiling.detector import TiledDetector
+from dome_detr_d2.modeling.tiling.packing import Mosaic
 from dome_detr_d2.modeling.tiling.planning import Scanner
 from dome_detr_d2.modeling.tiling.regions import cut_pyramid
 
@@ -72,6 +73,16 @@ def test_a_few_objects_in_a_large_image_share_one_tile_and_an_empty_image_needs_
     assert (found_boxes(some), oracle.tiles, sum(shares)) == (truth, 1, 2)
     assert (len(none["instances"]), none["num_queries"], none["num_windows"], len(none["looked_at"])) == (0, 0, 0, 0)
     assert (some["looked_at"][:, 2:] - some["looked_at"][:, :2]).prod(1).sum() < 0.001
+
+
+@given(scattered())
+def test_patches_move_by_whole_cells(scene):
+    size, truth = scene
+    image = painted(truth, [8 * -(-side // 8) for side in size])
+    layout = TiledDetector(Oracle(), replace(CROPS, size=160, tile=160), SCANNER).planner(image)
+    if isinstance(layout, Mosaic):
+        inside = (layout.tiles[:, 2:] - layout.tiles[:, :2] < 160).all(1)
+        assert not ((layout.tiles[:, :2] - layout.origins)[inside] % 8).any()
 
 
 def test_an_object_and_a_crowd_that_are_larger_than_a_tile_come_out_whole():

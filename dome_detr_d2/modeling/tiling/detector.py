@@ -26,7 +26,7 @@ from .regions import Regions
 # touch score low.
 _CROWDED_SHARE, _CONFIDENT = 1 / 3, 0.3
 _MOST_DIVISIONS = 2
-_WAITING_BATCHES = 16  # Images wait for a batch to fill until they have this many times its pixels.
+_WAITING_BATCHES = 8  # Images wait for a batch to fill until they have this many times its pixels.
 _FULL_SHARE = 0.5  # Warn if a tile that cannot be divided uses this share of its query budget.
 
 
@@ -128,19 +128,20 @@ class TiledDetector:
 
     def _detect(self, images: Iterable[tuple[Pixels, Layout]], divisions: int) -> Iterator[_Job]:
         jobs: deque[_Job] = deque()
-        batch: list[_Input] = []
+        # Padding would reach a tile's features through the convolutions, so a batch has one size.
+        batches: dict[object, list[_Input]] = {}
         report = self.on_progress if divisions == 0 else lambda share: None
 
         def finish(job: _Job, index: int, result: _Result) -> None:
             job.results[index] = result
             report(1 / job.layout.num_inputs)
 
-        def run_batch() -> Iterator[_Job]:
-            results = iter(self._run_retrying_oom(batch) if batch else ())
-            for item in batch:
-                by_tile = [self._checked(item.job, tile, next(results), divisions) for tile in item.tiles()]
-                finish(item.job, item.index, _Result.of_all(by_tile))
-            batch.clear()
+        def run(*kinds: object) -> Iterator[_Job]:
+            for batch in map(batches.pop, kinds):
+                results = iter(self._run_retrying_oom(batch))
+                for item in batch:
+                    by_tile = [self._checked(item.job, tile, next(results), divisions) for tile in item.tiles()]
+                    finish(item.job, item.index, _Result.of_all(by_tile))
             while jobs and jobs[0].is_done():
                 yield jobs.popleft()
 
@@ -153,17 +154,13 @@ class TiledDetector:
                     finish(job, index, _NOTHING)
                     continue
                 item = _Input(job, index, source, *self.preprocessing(source, layout.input_size(index)))
-                # Padding would reach a tile's features through the convolutions, so a batch has one size.
-                if batch and (batch[0].pixels.shape, batch[0].tile_size) != (item.pixels.shape, item.tile_size):
-                    yield from run_batch()
-                batch.append(item)
+                batches.setdefault(kind := (item.pixels.shape, item.tile_size), []).append(item)
                 fitting = self.network.batch_pixels // item.pixels[..., 0].size
-                if len(batch) >= min(fitting, self._most_tiles // len(item.origins)):
-                    yield from run_batch()
+                if len(batches[kind]) >= min(fitting, self._most_tiles // len(item.origins)):
+                    yield from run(kind)
             waiting = sum(math.prod(job.layout.image_size) for job in jobs)
-            if not batch or waiting > _WAITING_BATCHES * self.network.batch_pixels:
-                yield from run_batch()
-        yield from run_batch()
+            yield from run(*batches if waiting > _WAITING_BATCHES * self.network.batch_pixels else ())
+        yield from run(*batches)
 
     def _run_retrying_oom(self, batch: list[_Input]) -> list[_Result]:
         """Each tile's result. If the GPU's memory runs out, this batch and the later ones are halved."""

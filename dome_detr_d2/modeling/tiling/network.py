@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..meta_arch import DomeDETR
 
 # A CPU is fastest with a batch that its caches can hold, and a GPU with one that fills it.
-BATCH_PIXELS = {"cpu": 640**2, "cuda": 8 * 800**2}
+BATCH_PIXELS = {"cpu": 900**2, "cuda": 8 * 800**2}
 
 
 class Network(Protocol):

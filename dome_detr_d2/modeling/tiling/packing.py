@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from ...io.images import Pixels
 from ...structures.detections import Detections
+from ..density_pass import CELL
 from .grid import GroupedLayout
 
 _PATCHES_AT_ONCE = 128  # Packing is quadratic, and a raster is read faster where its patches lie close together.
@@ -19,14 +21,19 @@ class Mosaic(GroupedLayout):
 
     @classmethod
     def of(cls, image_size: tuple[int, int], patches: np.ndarray, cores: np.ndarray, size: tuple[int, int]) -> "Mosaic":
-        """`patches` and `cores` are corners (N, 4) in pixels. No patch may be larger than `size`."""
-        sides, from_the_top = patches[:, 2:] - patches[:, :2], np.argsort(patches[:, 1], kind="stable")
+        """`patches` and `cores` are corners (N, 4) in pixels. No patch may be larger than `size`.
+
+        Patches move by whole cells where they can, so that the finest levels see them as in the whole image.
+        """
+        first, last = _floor(patches[:, :2]), -_floor(-patches[:, 2:])
+        sides, from_the_top = np.minimum(last - first, size[::-1]), np.argsort(patches[:, 1], kind="stable")
         groups = np.split(from_the_top, range(_PATCHES_AT_ONCE, len(patches), _PATCHES_AT_ONCE))
         inputs = [slots for group in groups for slots in _pack(group, sides, size)]
         table = np.array([slot for slots in inputs for slot in slots], int).reshape(-1, 5)
         order, origins, extent = table[:, 0], table[:, 1:3], np.array(image_size[::-1])
         shown = np.minimum(table[:, 3:] - origins, extent)
-        low = (patches[order, :2] - (shown - sides[order]) // 2).clip(0, extent - shown)
+        low = first[order] - _floor((shown - sides[order]) // 2)
+        low = low.clip(patches[order, 2:] - shown, patches[order, :2]).clip(0, extent - shown)
         starts = np.cumsum([0, *map(len, inputs)])
         return cls(image_size, np.hstack([low, low + shown]), cores[order], size, origins, starts)
 
@@ -71,6 +78,11 @@ def _first_fit(lengths: list[int], room: int) -> list[list[tuple[int, int, int]]
         free[chosen] -= length
     spans = []
     for items, slack in zip(bins, free, strict=True):
-        ends = [end + slack * n // len(items) for n, end in enumerate(accumulate(lengths[i] for i in items), start=1)]
-        spans.append(list(zip(items, [0, *ends[:-1]], ends, strict=True)))
+        packed = accumulate(lengths[i] for i in items[:-1])
+        seams = [end + _floor(slack * n // len(items)) for n, end in enumerate(packed, start=1)]
+        spans.append(list(zip(items, [0, *seams], [*seams, room], strict=True)))
     return spans
+
+
+def _floor(pixels: Any) -> Any:
+    return pixels // CELL * CELL
