@@ -64,18 +64,20 @@ def requested_device(cfg: DictConfig) -> str:
 
 
 def _follow_t(cfg: DictConfig, checkpoint: Checkpoint) -> None:
-    """N's config takes T's checkpoints, which is what earlier releases wrote as N. Its own parts become T's."""
+    """N's config takes T's checkpoints, which is what earlier releases wrote as N. What is unset becomes T's."""
     theirs, unset = dict(flatten(checkpoint.architecture, "model.")), marked(cfg, DEFAULT, AUTO)
     fusion = OmegaConf.select(cfg, "model.neck.fusion._target_")
     if fusion is not TopDownFusion or theirs.get("model.neck.fusion.part") != "HybridEncoder":
         return
-    keys = ["model.neck.fusion", *(key for key in ("train.max_iter", "train.eval_period") if key in unset)]
-    keys += ["model.neck.mwas"] if theirs.get("model.neck.mwas") else []
-    if "model.backbone.channels.0" in unset and theirs["model.backbone.part"] == "SlimHGNetV2":
-        keys.append("model.backbone")
-    of_t = dict(flatten(OmegaConf.to_container(load_config("custom/dome_t"))))
-    for key in keys:
+    own, of_t = (dict(flatten(OmegaConf.to_container(x))) for x in (cfg, load_config("custom/dome_t")))
+    keys = unset.keys() & {"train.max_iter", "train.eval_period"}
+    keys |= unset.keys() & {"model.neck.mwas"} if theirs.get("model.neck.mwas") else set()
+    sizes = {f"model.backbone.{name}.{level}" for name in ("channels", "depths") for level in range(4)}
+    if sizes <= unset.keys() and theirs["model.backbone.part"] == "SlimHGNetV2":
+        keys.add("model.backbone")
+    for key in (*keys, "model.neck.fusion"):
         OmegaConf.update(cfg, key, of_t[key], merge=False)
+    cfg.model.neck.fusion.hidden = own["model.neck.fusion.hidden"]
 
 
 def _settings_of(checkpoint: Checkpoint, cfg: DictConfig, trains: bool) -> dict[str, Any]:

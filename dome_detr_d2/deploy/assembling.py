@@ -1,5 +1,6 @@
 """Puts traced graphs together as one that takes a whole frame. Each keeps its name as a prefix: see `part_of`."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -81,7 +82,7 @@ def _append(
 
 def _with_prefix(proto: GraphProto, prefix: str) -> GraphProto:
     """`onnx.compose` would miss a loop's references to the weights outside it."""
-    graph = ir.serde.deserialize_graph(proto)
+    graph = ir.serde.deserialize_graph(copy.deepcopy(proto))  # Or renaming would reach its weights.
     nodes = list(graph.all_nodes())
     for value in {*graph.inputs, *graph.initializers.values(), *(x for node in nodes for x in node.outputs)}:
         value.name = value.name and prefix + value.name

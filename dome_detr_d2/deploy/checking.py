@@ -15,7 +15,7 @@ from ..evaluation.scoring import in_scoring_order, score
 from ..io.images import open_image
 from ..modeling.structures import RawOutputs, Size
 from ..modeling.tiling.detector import TiledDetector
-from ..modeling.tiling.network import Network, TorchNetwork
+from ..modeling.tiling.network import Network, TorchNetwork, require_finite
 from ..modeling.tiling.preprocessing import Preprocessing, as_size
 from ..structures.detections import Detections
 from .exported import ExportedNetwork
@@ -47,21 +47,29 @@ def check_tiles(exported: Network, reference: Network, size: Size, runtime: str)
 def check_frames(
     model: "ModelProto", reference: TorchNetwork, preprocessing: Preprocessing, threshold: float, runtime: str
 ) -> None:
-    """The whole file, on four tiles. Among so many queries rounding tips a few, so most detections must agree."""
-    size = [3 * side // 2 for side in as_size(preprocessing.tile or preprocessing.size)]
-    frame = make_scene(0, size[0], size[1], count=_BEST).image[None]
-    found = RawOutputs(*map(torch.tensor, open_session(model.SerializeToString(), runtime, "The export")(frame)))
-
+    """The whole file, on four tiles. Rounding may tip one tile's queries, so a quarter of the best boxes may differ."""
+    frame, found = check_runs(model, preprocessing, runtime)
     images, scanner = torch.from_numpy(frame), reference.scanner
     density = torch.from_numpy(scanner(frame[0]))[None] if scanner and threshold else None
     plan = Plan(preprocessing, threshold)(images, density)
-    by_tile = list(reference(Cut(preprocessing)(images, *plan[:2]).numpy()))
-    for column in by_tile:
-        column[:BLANKS] = 0
-    expected = RawOutputs(*Join(preprocessing)(images, plan, by_tile))
-    best = RawOutputs._make([*(column[:, :_BEST] for column in expected[:3]), *expected[3:]])
-    if _unmatched(best, found, 0) > best.scores.count_nonzero() / 2:
-        raise UserError(f"On a whole frame, {runtime} and PyTorch disagree, so nothing was written.")
+    pixels = Cut(preprocessing)(images, *plan[:2]).numpy()[BLANKS - 1 :]  # One blank, for its shapes.
+    by_tile = [reference(tile[None]).padded(reference.query_budget) for tile in pixels]
+    columns = [torch.cat([0 * blank] * BLANKS + others) for blank, *others in zip(*by_tile, strict=True)]
+    expected = RawOutputs(*Join(preprocessing)(images, plan, columns))
+    for some, others in [(expected, found), (found, expected)]:
+        best = RawOutputs._make([*(column[:, :_BEST] for column in some[:3]), *some[3:]])
+        if _unmatched(best, others, 0) > _BEST / 4:
+            raise UserError(f"On a whole frame, {runtime} and PyTorch disagree, so nothing was written.")
+
+
+def check_runs(
+    model: "ModelProto", preprocessing: Preprocessing, runtime: str | None = None
+) -> tuple[np.ndarray, RawOutputs]:
+    """A frame of four tiles, and what the whole file gives for it."""
+    height, width = (3 * side // 2 for side in as_size(preprocessing.tile or preprocessing.size))
+    frame = make_scene(0, height, width, count=_BEST).image[None]
+    outputs = open_session(model.SerializeToString(), runtime, "The export")(frame)
+    return frame, require_finite(RawOutputs(*map(torch.tensor, outputs)), "The export")
 
 
 def difference(found: RawOutputs, expected: RawOutputs) -> str | None:

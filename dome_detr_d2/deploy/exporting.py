@@ -14,7 +14,7 @@ from ..errors import UserError
 from ..io.files import PathLike, atomic_write
 from ..modeling.tiling.network import TorchNetwork
 from ..modeling.tiling.preprocessing import as_size
-from .checking import average_precision, check_frames, check_tiles
+from .checking import average_precision, check_frames, check_runs, check_tiles
 from .exported import ExportedNetwork, is_export, make_metadata
 from .folding import fold
 from .runtimes import import_onnxruntime, installed_runtimes, require
@@ -53,7 +53,8 @@ def export_model(
     size = (sides[0], sides[-1]) if sides else as_size(trained.preprocessing.size)
     preprocessing = trained.preprocessing.for_input(size)
     reference = TorchNetwork(trained, source=checkpoint)  # Unfolded, to check the folding too.
-    threshold = 0 if static or exhaustive or reference.scanner is None else reference.scanner.threshold
+    skips = trained.preprocessing.may_skip and not static and not exhaustive
+    threshold = reference.scanner.threshold if skips and reference.scanner else 0
     metadata = make_metadata(trained.classes, preprocessing, reference.query_budget, threshold)
 
     with atomic_write(output) as file:
@@ -77,6 +78,8 @@ def export_model(
             logger.info(f"Calibrating int8 on the split {train}")
             tiles = quantizing.calibration_tiles(dataset.splits[train].records, preprocessing)
             model = finished(quantizing.quantize(network, tiles, static=static))
+            if not static:
+                check_runs(model, preprocessing)
             _log_scores({"float32": ExportedNetwork(exact, None), "int8": ExportedNetwork(model, None)}, dataset)
         file.write(model.SerializeToString())
 

@@ -11,9 +11,9 @@ from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 from onnxscript.rewriter.pattern import RewriteRule
 from torch import Tensor, nn
 from torch.export import Dim
-from torch.nn import functional as F
 
 from ..modeling import DomeDETR
+from ..modeling.density_pass import CELL
 from ..modeling.structures import RawOutputs, Size
 from ..modeling.tiling.preprocessing import Preprocessing, as_size
 from .frames import Cut, Join, Plan, Scan
@@ -35,9 +35,7 @@ class _FromPixels(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         # TensorRT can do nothing with uint8 but cast it.
-        found = self.model.detect(images.float().permute(0, 3, 1, 2))
-        room = self.model.queries.budget - found.scores.shape[1]  # So that batches' results can be stacked.
-        return F.pad(found.boxes, (0, 0, 0, room)), *(F.pad(x, (0, room)) for x in found[1:3]), *found[3:]
+        return tuple(self.model.detect(images.float().permute(0, 3, 1, 2)).padded(self.model.queries.budget))
 
 
 def trace(model: DomeDETR, size: Size, *, static: bool) -> onnx.ModelProto:
@@ -57,12 +55,12 @@ def trace(model: DomeDETR, size: Size, *, static: bool) -> onnx.ModelProto:
 
 def trace_around(model: DomeDETR, preprocessing: Preprocessing, threshold: float) -> dict[str, onnx.ModelProto]:
     """The other parts of an export that takes whole frames. A `threshold` of 0 looks everywhere."""
-    sides = (2 * max(pair) + 37 for pair in zip(as_size(preprocessing.tile), as_size(preprocessing.size), strict=True))
+    sides = [max(pair) + 37 for pair in zip(as_size(preprocessing.tile), as_size(preprocessing.size), strict=True)]
     images, parts, maps = torch.zeros(2, *sides, 3, dtype=torch.uint8), {}, []
     any_size, any_count = dict.fromkeys(range(3), Dim.DYNAMIC), {0: Dim.DYNAMIC}
     if threshold and model.density_pass is not None:
-        parts["scan"] = _graph(scan := Scan(model.density_pass), [images], [any_size])
-        maps.append(torch.ones_like(scan(images)))
+        parts["scan"] = _graph(Scan(model.density_pass), [images], [any_size])
+        maps.append(torch.ones(2, *(-(-side // CELL) for side in sides)))
     parts["plan"] = _graph(plan := Plan(preprocessing, threshold), [images, *maps], [any_size] * (1 + len(maps)))
     tiles = [x.contiguous() for x in plan(images, *maps)]
     parts["cut"] = _graph(Cut(preprocessing), [images, *tiles[:2]], [any_size, any_count, any_count])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from detectron2.structures import Instances
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ..ops.boxes import box_xyxy_to_cxcywh
@@ -107,6 +108,12 @@ class RawOutputs(NamedTuple):
     num_windows: Tensor  # (B,)
     # (B,): the score of the last candidate for a query. If it is high, the budget has left objects out.
     cutoff: Tensor = torch.zeros(())  # An export of format 1 does not give it.
+
+    def padded(self, rows: int) -> "RawOutputs":
+        """So that the outputs of several batches can be stacked."""
+        room = rows - self.scores.shape[1]
+        scores, classes = (F.pad(column, (0, room)) for column in (self.scores, self.classes))
+        return self._replace(boxes=F.pad(self.boxes, (0, 0, 0, room)), scores=scores, classes=classes)
 
     def cpu(self) -> "RawOutputs":
         """Synchronises once: only the last copy blocks, and the earlier ones finish before it."""

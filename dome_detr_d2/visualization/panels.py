@@ -22,7 +22,7 @@ def draw_explanation(
     heat = cv2.applyColorMap((255 * explanation.density).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
     windows = np.where(explanation.active[..., None], image, image // 4)
     windows[~explanation.looked_at] += np.array(_SKIPPED, np.uint8) // 2
-    shares = [(f"active windows (MWAS): {explanation.active.mean():.0%}", None)]
+    shares = [(f"active windows: {explanation.active.mean():.0%}", None)]
     skipped = [(f"skipped: {1 - explanation.looked_at.mean():.0%}", _SKIPPED)]
     queries = rescale(image // 2, zoom)
     for points, colour in [(explanation.dropped, _DROPPED), (explanation.kept, _KEPT)]:

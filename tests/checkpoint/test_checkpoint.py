@@ -47,7 +47,7 @@ def test_opening_a_checkpoint_runs_no_code(trained, tmp_path):
     [
         (lambda c: c["model"].pop("neck.defe.entry.weight"), r"1 missing \(first neck.defe.entry.weight"),
         (lambda c: c["model"].update(extra=torch.zeros(1)), "1 not in the model"),
-        (lambda c: c["model"].update({"queries.embed.0.bias": torch.zeros(3)}), r"\(3,\) in the file, \(64,\) in"),
+        (lambda c: c["model"].update({"queries.embed.0.bias": torch.zeros(3)}), r"\(3,\) in the file, \(48,\) in"),
         (lambda c: c.update(format_version=99), "format version 99"),
         (lambda c: c.pop("class_names"), "class_names"),
         (lambda c: c.pop("format_version"), "neither one of our checkpoints"),

@@ -11,7 +11,7 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import instantiate
 
 from dome_detr_d2 import Predictor, load_model
-from dome_detr_d2.checkpoint import describe
+from dome_detr_d2.checkpoint import describe, read_checkpoint
 from dome_detr_d2.cli import main
 from dome_detr_d2.config import load_config, resolve
 
@@ -19,7 +19,7 @@ from ..helpers import PAPER_RECIPE, load, read_json, train_arguments
 
 DATA = Path(__file__).parent / "data"
 
-# What the files were trained with: N as it was then, made as small as it goes. The backbone's widths come from the checkpoint.
+# What the files were trained with: their day's N, as small as it goes. The backbone's widths are the checkpoint's.
 TINY = [
     *["model.embed_dim=8", "model.decoder.heads=2", "model.decoder.feedforward=8", "model.decoder.num_layers=1"],
     "model.neck.fusion.hidden=4",
@@ -61,6 +61,18 @@ def test_a_resumed_step_does_not_depend_on_how_the_moments_lie_in_memory(scenes,
         results.append(load(output / "model_final.pth")["training"]["model"])
     tolerance = 0 if device == "cpu" else 1e-5  # A GPU sums in any order.
     torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+def test_ns_config_takes_an_earlier_ns_parts_and_length_unless_they_are_set():
+    def following(*overrides):
+        cfg = load_config("custom/dome_n", [*TINY[1:4], *overrides])
+        return resolve(cfg, checkpoint=read_checkpoint(DATA / "format_4.pth"), resume=True)
+
+    cfg = following()
+    assert (cfg.model.embed_dim, cfg.model.neck.fusion.hidden, cfg.train.max_iter) == (8, 4, 5200)
+    assert cfg.model.neck.mwas is not None
+    cfg = following("model.neck.mwas=null", "model.neck.fusion.hidden=32", "model.backbone.depths=[1,1,1,1]")
+    assert (cfg.model.neck.mwas, cfg.model.neck.fusion.hidden, cfg.model.backbone.depths) == (None, 32, [1] * 4)
 
 
 def test_a_run_is_resumed_by_the_overrides_that_it_was_started_with(scenes, tmp_path):

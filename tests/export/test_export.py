@@ -237,7 +237,7 @@ def test_int8_rounds_only_convolutions_and_reports_ap(traced_again, calibrated, 
 
 
 def test_an_export_that_disagrees_leaves_no_file(trained, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(STORED))  # Another model's.
+    monkeypatch.setattr(tracing, "trace", lambda *_, **__: onnx.load(STORED.with_stem("format_2")))  # Another model's.
     assert export(trained / "model_final.pth", tmp_path / "model.onnx", "--size", 96, "--static") == 1
     assert "disagree" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
@@ -317,11 +317,11 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize(("version", "checkpoint"), [(1, 1), (2, 1), (3, 5)])
-def test_each_format_gives_its_checkpoints_detections(runtime, version, checkpoint):
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_each_format_gives_its_checkpoints_detections(runtime, version):
     found = Predictor(STORED.with_stem(f"format_{version}"), score_threshold=0, runtime=runtime)(
         CHECKPOINTS / "scene.png"
     )[:5]
-    expected = read_json(CHECKPOINTS / f"format_{checkpoint}.json")
+    expected = read_json(CHECKPOINTS / "format_1.json" if version < 3 else STORED.with_name("format_3.json"))
     assert found.pred_classes.tolist() == expected["classes"]
     torch.testing.assert_close(found.pred_boxes.tensor, torch.tensor(expected["boxes"]), atol=0.05, rtol=0)

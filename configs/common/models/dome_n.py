@@ -10,5 +10,5 @@ from .dome_t import model
 model.embed_dim = default(48)
 model.backbone = L(PlainNet)(channels=default([24, 48, 64, 96]), depths=default([1, 2, 2, 1]))
 model.neck.defe.channels = default(24)
-model.neck.mwas = None
+model.neck.mwas = default(None)
 model.neck.fusion = L(TopDownFusion)(embed_dim="${...embed_dim}", hidden=default(24))

@@ -61,7 +61,7 @@ class Planner:
     def __call__(self, image: Pixels) -> Layout:
         settings, size = self.preprocessing, as_size(self.preprocessing.tile)
         grid = Tiling.of(image.shape, size, settings.overlap)
-        if settings.stretch or not settings.tile:
+        if not settings.may_skip:
             return grid
         # Costs are in tiles. An image that is narrower than a tile has narrower ones in its grid.
         shown = np.maximum(np.minimum(grid.image_size, size), as_size(settings.size)).prod()

@@ -50,6 +50,11 @@ class Preprocessing(BandSelection):
         if not 0 < self.overlap <= 0.5:
             raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
 
+    @property
+    def may_skip(self) -> bool:
+        """Whether the density pass applies: it knows images at their own resolution, and chooses among tiles."""
+        return bool(self.tile) and not self.stretch
+
     def for_input(self, size: tuple[int, int]) -> "Preprocessing":
         """A copy for a network with a fixed input `size`. Tiles are sized so that objects keep their scale."""
         scales = np.divide(as_size(self.tile), as_size(self.size)) if self.stretch else 1
