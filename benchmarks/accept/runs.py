@@ -19,7 +19,7 @@ from dome_detr_d2.utils.devices import count_gpus
 from .steps import ROOT, Context, Row, measure
 
 _FEW_SEEDS = {"train": range(40), "val": range(10_000, 10_006)}
-_LEAST_AP = 80  # The demo's usual AP is 85.
+_LEAST_AP = 80  # The demo's usual AP is 86.
 _SMALL_DEMO, _LEAST_SMALL_AP = ["train.max_iter=80", "train.ema.decay=0.8", "train.precision=bfloat16"], 15
 _PAPER_RECIPE = ["--config-file", "custom/dome_s", "model.backbone.weights=random", "dataset.crop_size=128"]
 
