@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from PIL import Image
 
 import dome_detr_d2 as dome
 from dome_detr_d2.checkpoint import architecture
@@ -31,7 +32,8 @@ def test_it_trains_with_its_loss_hook_and_writer_and_resumes_by_its_saved_config
 
 def test_its_checkpoint_opens_only_with_its_config_or_its_registered_parts(run, scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(architecture, "_users_parts", {})
-    image, config = scenes / "val/00101.png", run.folder.parent / "mine.py"
+    image, config = run.folder.parent / "tile.png", run.folder.parent / "mine.py"
+    Image.open(scenes / "val/00101.png").crop((0, 0, 96, 96)).save(image)  # One tile, as an export has no regions.
     with pytest.raises(dome.UserError, match=r"PlainBackbone.*--config-file.*register_part"):
         dome.Predictor(run.checkpoint)
     assert (

@@ -20,30 +20,33 @@ from .steps import ROOT, Context, Row, measure
 
 _FEW_SEEDS = {"train": range(40), "val": range(10_000, 10_006)}
 _LEAST_AP = 80  # The demo's usual AP is 86.
-_SMALL_DEMO, _LEAST_SMALL_AP = ["train.max_iter=80", "train.ema.decay=0.8", "train.precision=bfloat16"], 15
+_STEPS = {"demo": (1000, 160), "custom/dome_t": (500, 80)}  # On a GPU, and at small sizes.
+_SMALL_DEMO, _LEAST_SMALL_AP = ["train.ema.decay=0.8", "train.precision=bfloat16"], 15
 _PAPER_RECIPE = ["--config-file", "custom/dome_s", "model.backbone.weights=random", "dataset.crop_size=128"]
 
 
 def demo(context: Context) -> Iterator[Row]:
-    settings = yield from _train_demo(context)
+    settings = yield from _train_demo(context, "demo")
     by_precision = {name: _evaluate(settings, name) for name in ("float32", "bfloat16", "float16")}
     for name in ("bfloat16", "float16"):
         yield measure(f"AP lost by predicting in {name}", by_precision["float32"] - by_precision[name], most=1.5)
 
 
 def compiled_demo(context: Context) -> Iterator[Row]:
+    """With T, which has every stage."""
     # A CPU would spend many minutes on C++ that it should never use. This backend traces the same graphs.
     with torch.compiler.set_stance(force_backend="eager" if context.is_small else None):
-        yield from _train_demo(context, "train.compile=True")
+        yield from _train_demo(context, "custom/dome_t", "train.compile=True", "train.eval_period=0")
     yield measure("compiled graphs", counters["stats"]["unique_graphs"], least=5)
     yield measure("graph breaks", sum(counters["graph_break"].values()), most=0)
 
 
-def _train_demo(context: Context, *overrides: str) -> Iterator[Row]:
+def _train_demo(context: Context, config: str, *overrides: str) -> Iterator[Row]:
     settings = _scenes(context, _FEW_SEEDS if context.is_small else DEMO_SEEDS, side=320)
     settings += [f"train.output_dir={context.folder / 'run'}", *(_SMALL_DEMO if context.is_small else [])]
+    settings.append(f"train.max_iter={_STEPS[config][context.is_small]}")
     start = time.perf_counter()
-    scores = runs.train(load_config("demo", [*settings, *overrides]))
+    scores = runs.train(load_config(config, [*settings, *overrides]))
     yield measure("AP after mixed precision", scores["AP"], least=_LEAST_SMALL_AP if context.is_small else _LEAST_AP)
     yield measure("seconds, beside the other checks", time.perf_counter() - start)
     return settings

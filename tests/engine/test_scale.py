@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -97,11 +98,13 @@ def test_two_ranks_give_the_gradient_of_one_under_torchrun_and_on_two_machines(s
 
 
 def test_accumulation_is_exact_for_the_class_and_density_losses_and_close_for_the_rest(scenes, one_step, tmp_path):
+    config = tmp_path / "recipe.py"  # For the trained checkpoint's network.
+    config.write_text(Path(PAPER_RECIPE).read_text().replace("custom/dome_t", "custom/dome_n"))
     without_boxes = [f"model.criterion.weights.{name}=0" for name in ("l1", "giou", "fgl", "ddf")]
     for name, settings, tolerance in [("exact", without_boxes, 1e-4), ("all", [], 0.2)]:
         for steps in (1, 4):
             arguments = [*one_step, *settings, f"train.accumulation_steps={steps}"]
-            assert main(train_arguments(scenes, tmp_path / f"{name}{steps}", *arguments, config=PAPER_RECIPE)) == 0
+            assert main(train_arguments(scenes, tmp_path / f"{name}{steps}", *arguments, config=str(config))) == 0
         assert relative_difference(tmp_path / f"{name}4", tmp_path / f"{name}1") < tolerance
 
 
