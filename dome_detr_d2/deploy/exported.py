@@ -54,8 +54,8 @@ class ExportedNetwork:
             self.classes = Classes(*(tuple(json.loads(metadata[key])) for key in ("class_names", "category_ids")))
             self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
             self.query_budget = int(metadata["query_budget"])
-            threshold = float(metadata["density_threshold"]) if (scan := part_of(model, "scan")) else 0
-        except (KeyError, TypeError, ValueError) as error:
+            threshold = json.loads(metadata["density_threshold"]) if (scan := part_of(model, "scan")) else 0
+        except (KeyError, TypeError, json.JSONDecodeError) as error:
             raise UserError(f"{source} lacks the metadata that `dome-detr export` writes: {error}.") from error
         _check_graph(model, version, source)
         is_static = any(side.HasField("dim_value") for side in model.graph.input[0].type.tensor_type.shape.dim[:1])

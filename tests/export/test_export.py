@@ -271,6 +271,15 @@ def test_other_files_are_refused_by_name(tmp_path):
             Predictor(tmp_path / f"{name}.onnx")
 
 
+def test_a_later_format_is_refused_as_that(tmp_path):
+    model = onnx.load(STORED)
+    next(entry for entry in model.metadata_props if entry.key == "format_version").value = "99"
+    onnx.save(model, path := tmp_path / "later.onnx")
+    with pytest.raises(UserError, match="99") as refusal:
+        Predictor(path)
+    assert "lacks" not in str(refusal.value)
+
+
 def unknown_operator(graph):
     graph.node[-1].op_type = "Unheard"
 
