@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .config.building import load_model
     from .inference import Predictor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Predictor",
     "UserError",

@@ -132,7 +132,7 @@ def export(
         size: a tile's side, or its height and width. By default as it was trained.
         static: the file takes one tile, with fixed shapes, as for TensorRT. Otherwise it takes frames of any size.
         int8: a labelled dataset with which to quantise.
-        exhaustive: leaves the density pass out, so that the file looks everywhere.
+        exhaustive: the file looks everywhere, whatever the density pass says.
     """
     from .deploy.exporting import export_model
 

@@ -28,10 +28,15 @@ TENSORS = {
     r"(neck\.defe\.gate)\.excite": r"\1.fc2",
 }
 # What a file that lacks these behaved like.
-ADDED_ARGUMENTS = {"DeFE": {"absolute": False, "channels": None}, "TimmBackbone": {"weights": "random"}}
+ADDED_ARGUMENTS = {
+    "DeFE": {"absolute": False, "channels": None},
+    "DensityPass": {"sizes": False},
+    "TimmBackbone": {"weights": "random"},
+}
 ADDED_SETTINGS = {
     "eval_precision": "tf32",
     "eval_exhaustive": False,
+    "eval_scale": None,
     "sync_batch_norm": "always",
     "amp": {"enabled": True},
     "ddp": {"broadcast_buffers": False},

@@ -22,7 +22,7 @@ _FEW_SEEDS = {"train": range(40), "val": range(10_000, 10_006)}
 _LEAST_AP = 80  # The demo's usual AP is 86.
 _STEPS = {"demo": (1000, 160), "custom/dome_t": (500, 80)}  # On a GPU, and at small sizes.
 _SMALL_DEMO, _LEAST_SMALL_AP = ["train.ema.decay=0.8", "train.precision=bfloat16"], 15
-_PAPER_RECIPE = ["--config-file", "custom/dome_s", "model.backbone.weights=random", "dataset.crop_size=128"]
+_PAPER_RECIPE = ["--config-file", "ablations/paper_losses", "model.backbone.weights=random", "dataset.crop_size=128"]
 
 
 def demo(context: Context) -> Iterator[Row]:
@@ -94,7 +94,7 @@ def ddp(context: Context) -> Iterator[Row]:
 
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     subprocess.run(_command(several, *_PAPER_RECIPE, *settings, *exact, launcher=torchrun), check=True)
-    runs.train(load_config("custom/dome_s", [*_PAPER_RECIPE[2:], *settings, *exact, f"train.output_dir={one}"]))
+    runs.train(load_config(_PAPER_RECIPE[1], [*_PAPER_RECIPE[2:], *settings, *exact, f"train.output_dir={one}"]))
     backend = "gloo" if context.is_small else "nccl"
     assert f"over {backend}" in (several / "log.txt").read_text(), f"The run did not use {backend}"
     for name in ("total_loss", "grad_norm"):

@@ -9,6 +9,7 @@ train = {
     "precision": "auto",  # Mixed precision on CUDA, float32 on a CPU. Or float32, tf32, bfloat16, float16.
     "eval_precision": "tf32",  # As in `Predictor`: float32 on a CPU.
     "eval_exhaustive": False,  # Evaluation looks everywhere, whatever the density pass says.
+    "eval_scale": None,  # Evaluation enlarges every image by this factor, instead of choosing each one's zoom.
     "compile": False,  # torch.compile. It takes minutes to start, and needs a C++ compiler.
     "accumulation_steps": 1,  # Each process works through its share of the batch in this many parts.
     "freeze_batch_norm": False,

@@ -7,4 +7,4 @@ from ..common.models.dome_n import model
 from .dome_t import dataloader, dataset, lr_multiplier, optimizer, train
 
 adapt_to_small_crops(model)
-train.update(max_iter=auto(12000), eval_period=auto(6000))
+train.update(max_iter=auto(10000), eval_period=auto(5000))

@@ -60,9 +60,11 @@ class Checkpoint:
     def load_into(self, model: DomeDETR, classes: Classes) -> None:
         """Sets every weight of `model`, whose classes are `classes`. Those that the checkpoint lacks start afresh."""
         weights, fresh = dict(self.weights), model.state_dict()
-        if self.has_density_pass != (model.density_pass is not None):  # The detector does not depend on it.
-            weights = {key: x for key, x in weights.items() if not key.startswith("density_pass.")}
-            weights |= {key: x for key, x in fresh.items() if key.startswith("density_pass.")}
+        has_sizes = self.has_density_pass and self.architecture["density_pass"].get("sizes", False)
+        for part, is_stored in {"density_pass.": self.has_density_pass, "density_pass.size_head.": has_sizes}.items():
+            own = {key: x for key, x in fresh.items() if key.startswith(part)}
+            if is_stored != bool(own):  # The detector depends on neither.
+                weights = {key: x for key, x in weights.items() if not key.startswith(part)} | own
         if classes.names != self.classes.names:
             known = {new: old for new, old in enumerate(classes.find_in(self.classes)) if old is not None}
             for key in filter(has_class_rows, weights.keys() & fresh.keys()):

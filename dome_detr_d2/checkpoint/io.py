@@ -18,7 +18,7 @@ from .architecture import describe
 from .checkpoint import Checkpoint
 from .released import from_released
 
-FORMAT_VERSION = 5  # `migrations` has what differs in earlier ones.
+FORMAT_VERSION = 6  # `migrations` has what differs in earlier ones.
 _CLASS_BIAS = "queries.class_head.bias"
 
 
@@ -79,6 +79,8 @@ def _from_weights(weights: dict, source: str, classes: Classes | None, model: Di
     if architecture.get("density_pass") and "density_pass.threshold" not in weights:  # They are an earlier release's.
         del architecture["density_pass"]
         preprocessing = replace(preprocessing, region_tiles=1)
+    elif architecture.get("density_pass"):
+        architecture["density_pass"]["sizes"] = "density_pass.size_head.bias" in weights
     return Checkpoint(
         weights=weights, architecture=architecture, classes=classes, preprocessing=preprocessing, source=source
     )

@@ -77,6 +77,9 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--threshold", type=float, default=0.3, metavar="T", help="the lowest score kept (default 0.3)")
     parser.add_argument("--tile", type=int, metavar="PX", help="the tile size, instead of the checkpoint's; 0 for none")
     parser.add_argument("--exhaustive", action="store_true", help="also look where the density pass sees nothing")
+    parser.add_argument(
+        "--scale", type=float, metavar="X", help="enlarge images X times (default: by resolution or object size)"
+    )
     parser.add_argument("--bands", type=int, nargs="+", metavar="N", help="red, green and blue, or grey; from 1")
     parser.add_argument("--levels", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for images above 8 bits")
     parser.add_argument("--explain", action="store_true", help="also draw what was skipped, density and queries")
@@ -95,7 +98,7 @@ def _export(parser: ArgumentParser) -> None:
         "--size", type=int, nargs="+", metavar="PX", help="a tile's side, or height and width (default: as trained)"
     )
     parser.add_argument("--static", action="store_true", help="one tile with fixed shapes, as for TensorRT")
-    parser.add_argument("--exhaustive", action="store_true", help="leave the density pass out")
+    parser.add_argument("--exhaustive", action="store_true", help="look everywhere, whatever the density pass says")
     parser.add_argument("--int8", type=Path, metavar="DATASET", help="quantise, with this labelled folder's images")
 
 

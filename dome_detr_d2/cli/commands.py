@@ -17,6 +17,7 @@ _PREDICT_OPTIONS = (
     "device",
     "tile",
     "exhaustive",
+    "scale",
     "bands",
     "levels",
     "precision",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from omegaconf import DictConfig, OmegaConf
@@ -13,9 +14,10 @@ from omegaconf import DictConfig, OmegaConf
 from ..checkpoint import Checkpoint
 from ..data.datasets import statistics
 from ..data.datasets.records import Record
-from ..errors import UnreadableImage
+from ..errors import UnreadableImage, UserError
 from ..io.bands import BandSelection, measure_levels, to_8_bits
 from ..io.images import sample_deep_values
+from ..io.zooming import zoom_to
 from ..structures.classes import Classes
 from .defaults import AUTO, DEFAULT, marked, offer
 
@@ -25,6 +27,8 @@ USUAL_STEPS = 5200  # T's, for the usual crop and 60 queries.
 CORE_QUERIES, MOST_QUERIES = "model.queries.num_queries", "model.queries.paqi.max_queries"
 
 _CROP, _ANCHOR = "dataset.crop_size", "model.queries.anchor_size"
+_RESOLUTION, _OBJECT_SIZES, _TELLS_SIZES = "dataset.resolution", "dataset.object_sizes", "model.density_pass.sizes"
+_LARGEST_USUAL = 0.3  # As a share of the crop. A class of larger objects is shrunk to this.
 _CACHED_IMAGES = "dataloader.train.mapper.cached_images"
 _IMAGES_TO_SAMPLE = 50
 _LEAST_CONTRAST = 0.1  # That a checkpoint's levels must give, as a share of what the data's own would.
@@ -33,7 +37,7 @@ _CROPS, _USUAL_CROP = (128, statistics.LARGEST_FITTED_CROP), 160
 _ANCHORS = (4, 32)
 _ANCHOR_TOLERANCE = 1.5  # Fine-tuning keeps anchors that are within this factor of the data's own.
 _USUAL_SCORED_PIXELS = 1e8  # A larger split is evaluated less often, so that the time goes to training.
-_CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _MOST_STEPS_PER_IMAGE = 2e9, 1e6, 16
+_CACHE_BYTES, _PIXELS_DECODED_PER_CROP, _STEPS_PER_IMAGE = 2e9, 1e6, (2, 16)
 
 
 @dataclass
@@ -45,8 +49,20 @@ class Splits:
     eval: Sequence[Record] | None = None
 
     @cached_property
-    def object_sides(self) -> np.ndarray:
-        return statistics.object_sides(self.train)
+    def _resolutions(self) -> list[np.ndarray | None]:
+        return statistics.sampled_resolutions(self.train)
+
+    @property
+    def resolution(self) -> float | None:
+        """The median in metres a pixel, if most of the training images state theirs."""
+        stated = sorted(np.sqrt(own.prod()) for own in self._resolutions if own is not None)
+        return float(f"{stated[(len(stated) - 1) // 2]:.3g}") if 2 * len(stated) > len(self._resolutions) else None
+
+    def at_resolution(self, resolution: float | None) -> Sequence[Record]:
+        """Training records for statistics. Reading every file's resolution takes long, and is seldom needed."""
+        if resolution and any((zoom_to(resolution, own) != 1).any() for own in self._resolutions):
+            return statistics.at_resolution(self.train, resolution)
+        return self.train
 
 
 def autoconfigure(cfg: DictConfig, dataset: Splits) -> None:
@@ -56,13 +72,21 @@ def autoconfigure(cfg: DictConfig, dataset: Splits) -> None:
         cfg.dataset.eval = None
     if "levels" in cfg.dataset and cfg.model.preprocessing.levels is None:
         _measure_levels(cfg, dataset.train)
-    if len(dataset.object_sides):
-        offer(cfg, {_CROP: _crop_size(dataset.object_sides), _ANCHOR: _anchor_size(dataset.object_sides)})
-    if "crop_size" in cfg.dataset:
+    if _RESOLUTION in keys:
+        offer(cfg, {_RESOLUTION: dataset.resolution})
+    labelled = dataset.at_resolution(cfg.dataset.get("resolution"))
+    if len(sides := statistics.object_sides(labelled)):
+        offer(cfg, {_CROP: _crop_size(sides), _ANCHOR: _anchor_size(sides)})
+        if OmegaConf.select(cfg, _TELLS_SIZES) and not cfg.model.preprocessing.stretch:
+            sizes = statistics.usual_sizes(labelled, len(dataset.classes))
+            offer(cfg, {_OBJECT_SIZES: sizes.clip(1, _LARGEST_USUAL * cfg.dataset.crop_size).round(1).tolist()})
+    if cfg.dataset.get("object_sizes") is not None:
+        _check_object_sizes(cfg.dataset.object_sizes, dataset.classes)
+    elif "crop_size" in cfg.dataset:
         for line in statistics.oversized_objects(dataset.train, cfg.dataset.crop_size).lines():
             logger.warning(line)
     if CORE_QUERIES in keys or MOST_QUERIES in keys:
-        crowd, usual = statistics.crowd_size(dataset.train, cfg.dataset.crop_size), _candidates(cfg)
+        crowd, usual = statistics.crowd_size(labelled, cfg.dataset.crop_size), _candidates(cfg)
         most = max(min(10 * math.ceil(_QUERIES_PER_OBJECT * crowd / 10), _QUERY_LIMIT), usual)
         offer(cfg, query_budget(cfg, math.ceil(cfg.model.queries.num_queries * most / usual), most))
     if "train.max_iter" in keys:
@@ -79,11 +103,16 @@ def autoconfigure(cfg: DictConfig, dataset: Splits) -> None:
 
 def unsuitable_settings(cfg: DictConfig, dataset: Splits, checkpoint: Checkpoint) -> set[str]:
     """Those of a checkpoint that fine-tuning on `dataset` does not take over."""
-    keys, sides, trained = (
-        {CORE_QUERIES, MOST_QUERIES, "dataset.input_size"},
-        dataset.object_sides,
-        checkpoint.preprocessing,
-    )
+    keys = {
+        CORE_QUERIES,
+        MOST_QUERIES,
+        "dataset.input_size",
+        _TELLS_SIZES,
+        _RESOLUTION,
+        "model.preprocessing.resolution",
+    }
+    resolution = dataset.resolution if _RESOLUTION in marked(cfg, AUTO) else cfg.dataset.get("resolution")
+    sides, trained = statistics.object_sides(dataset.at_resolution(resolution)), checkpoint.preprocessing
     if _CROP in marked(cfg, DEFAULT) or (len(sides) and np.min(trained.size) < min(_room(sides), _crop_size(sides))):
         keys.add(_CROP)
     anchor = checkpoint.architecture["queries"].get("anchor_size")
@@ -106,6 +135,12 @@ def query_budget(cfg: DictConfig, core: int, most: int) -> dict[str, int]:
         CORE_QUERIES: core if MOST_QUERIES in unset else min(core, OmegaConf.select(cfg, MOST_QUERIES, default=core)),
         MOST_QUERIES: most if CORE_QUERIES in unset else max(most, OmegaConf.select(cfg, CORE_QUERIES, default=0)),
     }
+
+
+def _check_object_sizes(sizes: object, classes: Classes) -> None:
+    fits = isinstance(sizes, Sequence) and len(sizes) == len(classes)
+    if not (fits and all(isinstance(size, int | float) and size > 0 for size in cast(Sequence, sizes))):
+        raise UserError(f"{_OBJECT_SIZES} must list a size in pixels for each of {list(classes.names)}; got {sizes}.")
 
 
 def _measure_levels(cfg: DictConfig, records: Sequence[Record]) -> None:
@@ -153,7 +188,7 @@ def _reading(loader: DictConfig, records: Sequence[Record]) -> dict[str, int]:
     """Decoding a photo takes far longer than a step on its crop. So keep them all, or else use each for a while."""
     pixels = np.mean(list(map(_pixels, records)))
     room = _CACHE_BYTES / max(loader.get("num_workers", 0), 1) / (3 * pixels)
-    steps = 1 if room >= len(records) else min(math.ceil(pixels / _PIXELS_DECODED_PER_CROP), _MOST_STEPS_PER_IMAGE)
+    steps = 1 if room >= len(records) else int(np.clip(np.ceil(pixels / _PIXELS_DECODED_PER_CROP), *_STEPS_PER_IMAGE))
     cached = max(int(min(room, len(records))), loader.total_batch_size)
     return {_CACHED_IMAGES: cached, "dataloader.train.steps_per_image": steps}
 

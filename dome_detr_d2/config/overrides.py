@@ -22,7 +22,7 @@ Overrides: TypeAlias = Sequence[str] | Mapping[str, Any] | None
 # The keys that take null, and the kinds of value that may replace each kind.
 _OPTIONAL = {
     *("model.neck.defe", "model.neck.mwas", "model.queries.paqi", "model.denoiser", "model.duplicate_iou"),
-    *("model.criterion.dense", "model.density_pass"),
+    *("model.criterion.dense", "model.density_pass", "dataset.resolution", "dataset.object_sizes"),
     *("dataset.eval", "dataset.bands", "dataset.levels", "train.init_checkpoint", "train.checkpointer.max_to_keep"),
 }
 _OPEN = {"train.ddp"}  # A dict may add any key to these.

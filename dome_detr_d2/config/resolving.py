@@ -87,7 +87,7 @@ def _settings_of(checkpoint: Checkpoint, cfg: DictConfig, trains: bool) -> dict[
     preprocessing = asdict(checkpoint.preprocessing)
     # Training, and a size that the user has set, bring their own tiles.
     keeps_tiles = not trains and not marked(cfg, DEFAULT, AUTO).keys().isdisjoint(_SIZES)
-    names = preprocessing if keeps_tiles else ("bands", "levels")
+    names = preprocessing if keeps_tiles else ("bands", "levels", "resolution")
     settings |= {
         f"{place}.{name}": preprocessing[name] for name in names for place in ("dataset", "model.preprocessing")
     }

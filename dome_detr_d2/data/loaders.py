@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from detectron2.utils.events import get_event_storage
 
 from ..errors import UnreadableImage, UserError
 from ..io.bands import AS_IT_IS, BandSelection
+from ..io.georeference import ground_resolution
 from ..utils.threads import map_ahead
 from .datasets.parts import open_record
 from .datasets.records import Record, objects_of
@@ -99,12 +101,14 @@ class TrainLoader:
                 yield batch
 
     def _batch(self, iteration: int, *, max_iter: int, seed: int) -> Batch:
-        step = Step(iteration / max_iter, np.random.default_rng([seed, 0, iteration]).random(), self._draw_record)
-        batch = []
+        batch, batch_draw = [], np.random.default_rng([seed, 0, iteration]).random()
         for slot in range(self._offset, self._offset + self.batch_size):
             epoch, place = divmod(iteration // self.steps_per_image * self.total_batch_size + slot, self._epoch_length)
             np.random.seed([seed, iteration * self.total_batch_size + slot])  # Detectron2's augmentations draw from it.
-            batch.append(self._sample(self.dataset[self._order(seed, epoch)[place]], step))
+            record = self.dataset[(order := self._order(seed, epoch))[place]]
+            # Images are used for several steps because reading is slow, and then each is mixed with itself alone.
+            others = order if self.steps_per_image == 1 else order[place, None]
+            batch.append(self._sample(record, Step(iteration / max_iter, batch_draw, partial(self._draw, others))))
         return batch
 
     def _sample(self, record: Record, step: Step) -> dict[str, Any]:
@@ -115,7 +119,8 @@ class TrainLoader:
                 return sample | {"unreadable": errors}
             except UnreadableImage as error:
                 errors.append(str(error))
-                record = self._draw_record()
+                record = self._draw(len(self.dataset))
+                step = replace(step, draw_record=record.copy)
         raise UserError(f"{len(errors)} images in a row could not be read, so training stops. {errors[-1]}")
 
     def _draw_order(self, seed: int, epoch: int) -> np.ndarray:
@@ -125,8 +130,8 @@ class TrainLoader:
             return order
         return rng.permutation(np.delete(order, np.flatnonzero(self._is_empty[order])[self._num_empty :]))
 
-    def _draw_record(self) -> Record:
-        return self.dataset[np.random.randint(len(self.dataset))]
+    def _draw(self, among: np.ndarray | int) -> Record:
+        return self.dataset[np.random.choice(among)]
 
 
 class EvalLoader:
@@ -163,9 +168,8 @@ class EvalLoader:
         for record in records:
             try:
                 image = open_record(record, self.band_selection)
-                batch.append(
-                    record | {"image": torch.tensor(image).permute(2, 0, 1) if type(image) is np.ndarray else image}
-                )
+                image = torch.tensor(image).permute(2, 0, 1) if type(image) is np.ndarray else image
+                batch.append(record | {"image": image, "resolution": ground_resolution(record["file_name"])})
             except UnreadableImage as error:
                 if self.on_unreadable is None:
                     raise

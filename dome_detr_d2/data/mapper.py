@@ -12,6 +12,7 @@ from detectron2.structures import Boxes, Instances
 
 from ..io.bands import AS_IT_IS, BandSelection
 from ..io.images import Pixels, open_image, whole
+from ..io.zooming import Zoomed
 from ..modeling.density_targets import DENSITY_TARGETS
 from .datasets.parts import open_record
 from .datasets.records import Record, box_array, objects_of
@@ -33,6 +34,18 @@ class Sample:
         boxes = self.boxes.clip(0, self.image.shape[1::-1] * 2)
         keep = (boxes[:, 2:] - boxes[:, :2]).min(1) >= _SMALLEST_SIDE
         return Sample(self.image, boxes[keep], self.classes[keep])
+
+    def zoomed(self, zoom: float | np.ndarray) -> "Sample":
+        if (image := Zoomed(self.image, zoom)).shape == self.image.shape:
+            return self
+        return Sample(image, self.boxes * np.tile(image.zoom, 2), self.classes)
+
+    def as_input(self) -> dict[str, Any]:
+        boxes, classes = Boxes(torch.from_numpy(self.boxes)), torch.from_numpy(self.classes)
+        return {
+            "image": torch.from_numpy(self.image.copy()).permute(2, 0, 1),
+            "instances": Instances(self.image.shape[:2], gt_boxes=boxes, gt_classes=classes),
+        }
 
 
 class TrainingMapper:
@@ -58,28 +71,33 @@ class TrainingMapper:
             lru_cache(cached_images)(partial(_to_keep, band_selection=band_selection)) if cached_images else None
         )
         self.augmentations = T.AugmentationList(list(augmentations))
+        self.crop = next((first for first in augmentations[:1] if isinstance(first, ObjectCrop)), None)
 
     def __call__(self, record: Record, step: Step | None = None) -> dict[str, Any]:
         """Detectron2's loaders know no step, so with them strong augmentation never ends and mixes no other image."""
-        sample = self.augment(record, step or Step(0, 0.5, lambda: record))
-        size = (sample.image.shape[0], sample.image.shape[1])
-        boxes = Boxes(torch.from_numpy(sample.boxes))
-        return {
-            "image": torch.from_numpy(sample.image.copy()).permute(2, 0, 1),
-            "instances": Instances(size, gt_boxes=boxes, gt_classes=torch.from_numpy(sample.classes)),
-            "density": self.density_target(boxes.tensor, size),
-        }
+        return self.map(record, step or Step(0, 0.5, lambda: record))
+
+    def map(self, record: Record, step: Step) -> dict[str, Any]:
+        return self.as_input(self.augment(record, step))
 
     def augment(self, record: Record, step: Step) -> Sample:
+        return self.transform(self.read(record), step, record["file_name"])
+
+    def read(self, record: Record) -> Sample:
         image = self._read_cached(record["file_name"]) if self._read_cached else None
-        sample = read_sample(record, self.band_selection, image)
+        return read_sample(record, self.band_selection, image)
+
+    def transform(self, sample: Sample, step: Step, name: str) -> Sample:
         inputs = T.AugInput(np.zeros((0, 0), np.uint8), boxes=sample.boxes)
         # Of a raster, a crop reads only its own part. AugInput's constructor would refuse one.
-        crops_first = any(isinstance(first, ObjectCrop) for first in self.augmentations.augs[:1])
-        inputs.image = sample.image if crops_first else whole(sample.image, record["file_name"])
+        inputs.image = sample.image if self.crop else whole(sample.image, name)
         inputs.step = step
         self.augmentations(inputs)
         return Sample(inputs.image, inputs.boxes, sample.classes).clipped()
+
+    def as_input(self, sample: Sample) -> dict[str, Any]:
+        item = sample.as_input()
+        return item | {"density": self.density_target(item["instances"].gt_boxes.tensor, sample.image.shape[:2])}
 
 
 def _to_keep(path: str, band_selection: BandSelection) -> Pixels:

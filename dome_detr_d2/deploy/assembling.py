@@ -71,7 +71,7 @@ def _append(
     for given, own in zip(inputs, part.input, strict=True):
         graph.node.append(helper.make_node("Identity", [given], [own.name]))
     graph.node.extend(part.node)
-    for own, wanted in zip(part.output, outputs, strict=True):
+    for own, wanted in zip(part.output, outputs, strict=False):  # Only `Predictor` reads the scan's sizes.
         graph.node.append(helper.make_node("Identity", [own.name], [wanted]))
     graph.initializer.extend(part.initializer)
     for value in (*part.input, *part.output):

@@ -12,11 +12,11 @@ from ..data.scenes import make_scene
 from ..errors import UserError
 from ..evaluation.protocols import protocol_for
 from ..evaluation.scoring import in_scoring_order, score
-from ..io.images import open_image
 from ..modeling.structures import RawOutputs, Size
 from ..modeling.tiling.detector import TiledDetector
 from ..modeling.tiling.network import Network, TorchNetwork, require_finite
 from ..modeling.tiling.preprocessing import Preprocessing, as_size
+from ..modeling.tiling.views import Source
 from ..structures.detections import Detections
 from .exported import ExportedNetwork
 from .frames import BLANKS, Cut, Join, Plan
@@ -48,9 +48,9 @@ def check_frames(
     model: "ModelProto", reference: TorchNetwork, preprocessing: Preprocessing, threshold: float, runtime: str
 ) -> None:
     """The whole file, on four tiles. Rounding may tip one tile's queries, so a quarter of the best boxes may differ."""
-    frame, found = check_runs(model, preprocessing, runtime)
+    frame, found = run_on_a_frame(model, preprocessing, runtime)
     images, scanner = torch.from_numpy(frame), reference.scanner
-    density = torch.from_numpy(scanner(frame[0]))[None] if scanner and threshold else None
+    density = torch.from_numpy(scanner(frame[0])[:1]) if scanner and threshold else None
     plan = Plan(preprocessing, threshold)(images, density)
     pixels = Cut(preprocessing)(images, *plan[:2]).numpy()[BLANKS - 1 :]  # One blank, for its shapes.
     by_tile = [reference(tile[None]).padded(reference.query_budget) for tile in pixels]
@@ -62,7 +62,7 @@ def check_frames(
             raise UserError(f"On a whole frame, {runtime} and PyTorch disagree, so nothing was written.")
 
 
-def check_runs(
+def run_on_a_frame(
     model: "ModelProto", preprocessing: Preprocessing, runtime: str | None = None
 ) -> tuple[np.ndarray, RawOutputs]:
     """A frame of four tiles, and what the whole file gives for it."""
@@ -98,8 +98,8 @@ def _unmatched(some: RawOutputs, others: RawOutputs, image: int) -> int:
 def average_precision(network: ExportedNetwork, split: Split) -> tuple[int, dict[str, float]]:
     """The number of images scored, and their metrics under the protocol that training uses for own data."""
     records = in_scoring_order(spread_over(split.records, _MOST_SCORED_IMAGES))
-    images = (open_image(record["file_name"], network.preprocessing) for record in records)
-    detector = TiledDetector(network, network.preprocessing, network.scanner)
+    images = (Source.open(record["file_name"], network.preprocessing) for record in records)
+    detector = TiledDetector(network, network.preprocessing)
     outputs = tqdm(detector(images), total=len(records), leave=False, disable=None)
     found = Detections.join([Detections.from_instances(output["instances"], i) for i, output in enumerate(outputs)])
     found.classes = np.array(network.classes.labels_in(split.classes))[found.classes]

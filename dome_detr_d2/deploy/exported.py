@@ -20,7 +20,7 @@ from .runtimes import open_session, require
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def is_export(path: PathLike) -> bool:
@@ -64,8 +64,8 @@ class ExportedNetwork:
         self._session = open_session((part_of(model, "network") or model).SerializeToString(), runtime, source)
         self.scanner = None
         if scan is not None:
-            density = open_session(scan.SerializeToString(), runtime, source)
-            self.scanner = Scanner(lambda pixels: density(np.stack([pixels]))[0][0], threshold)
+            self._scan = open_session(scan.SerializeToString(), runtime, source)
+            self.scanner = Scanner(self._maps, threshold, tells_sizes=len(scan.graph.output) > 1)
 
     @classmethod
     def read(cls, path: PathLike, runtime: str | None) -> "ExportedNetwork":
@@ -89,6 +89,10 @@ class ExportedNetwork:
 
     def __call__(self, tiles: np.ndarray) -> RawOutputs:
         return require_finite(RawOutputs(*map(torch.from_numpy, self._session(tiles))), self._source)
+
+    def _maps(self, pixels: np.ndarray) -> np.ndarray:
+        density, *sizes = self._scan(np.stack([pixels]))
+        return np.concatenate([density, *(sizes or [np.zeros_like(density)])])
 
 
 def part_of(model: "ModelProto", name: str) -> "ModelProto | None":

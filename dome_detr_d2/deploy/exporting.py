@@ -14,7 +14,7 @@ from ..errors import UserError
 from ..io.files import PathLike, atomic_write
 from ..modeling.tiling.network import TorchNetwork
 from ..modeling.tiling.preprocessing import as_size
-from .checking import average_precision, check_frames, check_runs, check_tiles
+from .checking import average_precision, check_frames, check_tiles, run_on_a_frame
 from .exported import ExportedNetwork, is_export, make_metadata
 from .folding import fold
 from .runtimes import import_onnxruntime, installed_runtimes, require
@@ -53,14 +53,15 @@ def export_model(
     size = (sides[0], sides[-1]) if sides else as_size(trained.preprocessing.size)
     preprocessing = trained.preprocessing.for_input(size)
     reference = TorchNetwork(trained, source=checkpoint)  # Unfolded, to check the folding too.
-    skips = trained.preprocessing.may_skip and not static and not exhaustive
-    threshold = reference.scanner.threshold if skips and reference.scanner else 0
+    scanner = reference.scanner if trained.preprocessing.may_skip and not static else None
+    scanner = scanner and scanner.if_useful(exhaustive)
+    threshold = scanner.threshold if scanner else 0
     metadata = make_metadata(trained.classes, preprocessing, reference.query_budget, threshold)
 
     with atomic_write(output) as file:
         logger.info(f"Tracing the network for tiles of {size[0]} x {size[1]} px")
         network = tracing.trace(folded := fold(copy.deepcopy(trained)), size, static=static)
-        around = {} if static else tracing.trace_around(folded, preprocessing, threshold)
+        around = {} if static else tracing.trace_around(folded, preprocessing, scanner)
 
         def finished(network: "ModelProto") -> "ModelProto":
             model = assemble(around | {"network": network}, size, reference.query_budget) if around else network
@@ -79,7 +80,7 @@ def export_model(
             tiles = quantizing.calibration_tiles(dataset.splits[train].records, preprocessing)
             model = finished(quantizing.quantize(network, tiles, static=static))
             if not static:
-                check_runs(model, preprocessing)
+                run_on_a_frame(model, preprocessing)
             _log_scores({"float32": ExportedNetwork(exact, None), "int8": ExportedNetwork(model, None)}, dataset)
         file.write(model.SerializeToString())
 

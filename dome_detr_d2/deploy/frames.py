@@ -22,9 +22,10 @@ class Scan(nn.Module):
         super().__init__()
         self.density_pass = density_pass
 
-    def forward(self, images: Tensor) -> Tensor:
-        """`images` are (B, height, width, 3) in uint8, here and below."""
-        return self.density_pass(images.float().permute(0, 3, 1, 2)).sigmoid()
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The density, and the sizes if it tells them. `images` are (B, height, width, 3) in uint8, here and below."""
+        maps = self.density_pass.maps(images.float().permute(0, 3, 1, 2))
+        return maps if self.density_pass.size_head else maps[:1]
 
 
 class Plan(nn.Module):

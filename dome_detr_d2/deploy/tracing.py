@@ -15,6 +15,7 @@ from torch.export import Dim
 from ..modeling import DomeDETR
 from ..modeling.density_pass import CELL
 from ..modeling.structures import RawOutputs, Size
+from ..modeling.tiling.planning import Scanner
 from ..modeling.tiling.preprocessing import Preprocessing, as_size
 from .frames import Cut, Join, Plan, Scan
 from .nms import OPSET, survivors
@@ -53,15 +54,17 @@ def trace(model: DomeDETR, size: Size, *, static: bool) -> onnx.ModelProto:
     return _graph(network, [example], None if static else [{0: "batch"}], RawOutputs._fields)
 
 
-def trace_around(model: DomeDETR, preprocessing: Preprocessing, threshold: float) -> dict[str, onnx.ModelProto]:
-    """The other parts of an export that takes whole frames. A `threshold` of 0 looks everywhere."""
+def trace_around(model: DomeDETR, preprocessing: Preprocessing, scanner: Scanner | None) -> dict[str, onnx.ModelProto]:
+    """The other parts of an export that takes whole frames. Without a `scanner` it has no density pass."""
     sides = [max(pair) + 37 for pair in zip(as_size(preprocessing.tile), as_size(preprocessing.size), strict=True)]
     images, parts, maps = torch.zeros(2, *sides, 3, dtype=torch.uint8), {}, []
     any_size, any_count = dict.fromkeys(range(3), Dim.DYNAMIC), {0: Dim.DYNAMIC}
-    if threshold and model.density_pass is not None:
+    if scanner and model.density_pass is not None:
         parts["scan"] = _graph(Scan(model.density_pass), [images], [any_size])
         maps.append(torch.ones(2, *(-(-side // CELL) for side in sides)))
-    parts["plan"] = _graph(plan := Plan(preprocessing, threshold), [images, *maps], [any_size] * (1 + len(maps)))
+    parts["plan"] = _graph(
+        plan := Plan(preprocessing, scanner.threshold if scanner else 0), [images, *maps], [any_size] * (1 + len(maps))
+    )
     tiles = [x.contiguous() for x in plan(images, *maps)]
     parts["cut"] = _graph(Cut(preprocessing), [images, *tiles[:2]], [any_size, any_count, any_count])
     rows, counts = torch.zeros(len(tiles[0]), model.queries.budget), torch.zeros(len(tiles[0]))

@@ -10,9 +10,11 @@ from detectron2.utils import comm
 from ..data.datasets.records import Record, objects_of
 from ..data.mapper import read_sample
 from ..errors import UnreadableImage
+from ..io.georeference import ground_resolution
+from ..io.zooming import zoom_to
 from ..modeling import DomeDETR
 from ..modeling.tiling.network import TorchNetwork
-from ..modeling.tiling.planning import Scanner, cells_of
+from ..modeling.tiling.planning import cells_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +26,14 @@ _THRESHOLDS = (0.01, 0.15)  # Below these the pass has missed too many objects t
 
 def calibrate(model: DomeDETR, records: Sequence[Record], trained_on: Sequence[Record]) -> None:
     """Sets the threshold on every rank, from the validation `records`."""
-    if model.density_pass is None:
+    if model.density_pass is None or (scan := TorchNetwork(model, "tf32").scanner) is None:
         return
-    scan, peaks = Scanner(TorchNetwork(model, "tf32").density, 0), []
+    peaks, resolution = [], model.preprocessing.resolution
     for record in records[comm.get_rank() :: comm.get_world_size()]:
         with suppress(UnreadableImage):  # The evaluation names it.
             sample = read_sample(record, model.preprocessing)
-            density = scan(sample.image)
+            sample = sample.zoomed(zoom_to(resolution, ground_resolution(record["file_name"]) if resolution else None))
+            density = scan(sample.image)[0]
             peaks += [(k, density[cells_of(box)].max()) for k, box in zip(sample.classes, sample.boxes, strict=True)]
     classes, scores = np.array([peak for own in comm.all_gather(peaks) for peak in own]).reshape(-1, 2).T
     known = {item["category_id"] for record in trained_on for item in objects_of(record)}

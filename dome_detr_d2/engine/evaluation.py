@@ -8,7 +8,7 @@ import torch
 from detectron2.config import instantiate
 from detectron2.structures import Instances
 from detectron2.utils import comm
-from detectron2.utils.logger import log_every_n_seconds
+from detectron2.utils.logger import log_every_n_seconds, log_first_n
 from omegaconf import DictConfig
 
 from ..data.datasets.catalog import classes_of, get_records
@@ -23,6 +23,8 @@ from ..visualization.evaluation import draw_evaluation
 from .calibration import calibrate
 
 logger = logging.getLogger(__name__)
+
+_MOST_DOUBTS = 5  # The scores tell what they cost.
 
 
 class SplitEvaluation:
@@ -44,7 +46,7 @@ class SplitEvaluation:
         self._calibration = (get_records(cfg.dataset.eval), get_records(cfg.dataset.train)) if calibrates else None
         self.skips_unreadable = skips_unreadable
         self.model = model
-        model.exhaustive = cfg.train.eval_exhaustive
+        model.exhaustive, model.scale = cfg.train.eval_exhaustive, cfg.train.eval_scale
         self.precision = Precision.choose(cfg.train.eval_precision, model.device)
         self.pictures = cfg.train.pictures
         self.loader, self.evaluator = instantiate(cfg.dataloader.test), instantiate(cfg.dataloader.evaluator)
@@ -93,6 +95,8 @@ class SplitEvaluation:
                 self._process([item])
         else:
             self.evaluator.process(inputs, outputs)
+            for doubt in filter(None, (output.get("doubt") for output in outputs)):
+                log_first_n(logging.WARNING, doubt, _MOST_DOUBTS, name=__name__)
 
     def _relabel(self, output: dict[str, Any]) -> dict[str, Any]:
         """From the model's classes to the dataset's, which may be fewer or in another order."""

@@ -22,7 +22,7 @@ from ..config.building import build_model, build_trained, differences
 from ..config.loading import save_config
 from ..config.resolving import requested_device
 from ..data.benchmarks import register_benchmarks
-from ..data.datasets.catalog import classes_of, register_folder, restoring_catalog
+from ..data.datasets.catalog import classes_of, get_records, register_folder, restoring_catalog
 from ..data.datasets.folder import Dataset
 from ..data.loaders import TrainLoader
 from ..errors import UserError
@@ -38,6 +38,7 @@ from .building import build_trainer, for_training
 from .evaluation import SplitEvaluation
 from .hooks import Evaluation, Saver
 from .logs import logging_to
+from .overfitting import warn_of_overfitting
 from .run_data import START_ANEW
 from .run_folder import RunFolder
 from .run_split import RunSplit
@@ -157,9 +158,13 @@ def _train(
         trainer.train(first_iter, cfg.train.max_iter)
     if skipped := sorted(set().union(*comm.all_gather(getattr(loader, "unreadable", ())))):
         logger.warning("\n".join([f"{len(skipped)} images could not be read, and others stood in for them:", *skipped]))
+    scores = evaluation.scores if evaluation else {}
+    if "crop_size" in cfg.dataset and comm.is_main_process():
+        crops = cfg.train.max_iter * cfg.dataloader.train.total_batch_size
+        warn_of_overfitting(ema.model, get_records(cfg.dataset.train), classes, crops, scores.get("AP50"))
     if cfg.train.pictures and comm.is_main_process():
         write_picture(draw_curves(folder.path / "metrics.json"), folder.path / "curves.png")
-    return evaluation.scores if evaluation else {}
+    return scores
 
 
 @contextmanager

@@ -17,11 +17,12 @@ from tqdm import tqdm
 from ..errors import UserError
 from ..io.geojson import write_geojson
 from ..io.georeference import NotGeoreferenced, may_be_georeferenced, require_georeference
-from ..io.images import Pixels, open_image, whole
+from ..io.images import whole
 from ..io.pictures import write_picture
 from ..io.results import write_coco_results
 from ..io.video import Video, video_writer
 from ..modeling.tiling.network import TorchNetwork
+from ..modeling.tiling.views import Source
 from ..structures.detections import Detections
 from ..utils.devices import describe_device
 from ..utils.threads import map_ahead
@@ -45,6 +46,7 @@ class Prediction:
     Attributes:
         results: the path of detections.json.
         errors: why a file or folder could not be read. The others are done all the same.
+        doubts: why a file's detections cannot be trusted: it is beyond the scales that the model knows.
     """
 
     results: Path
@@ -52,11 +54,18 @@ class Prediction:
     num_detections: int = 0
     has_videos: bool = False
     errors: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
     failed: set[str] = field(default_factory=set)
 
     def __str__(self) -> str:
         done, kind = self.num_files - len(self.failed), "files" if self.has_videos else "images"
-        return f"{self.num_detections} detections in {done} of {self.num_files} {kind}: {self.results}"
+        doubted = f" ({len(self.doubts)} beyond the model's scales, so counts may be wrong)" if self.doubts else ""
+        return f"{self.num_detections} detections in {done} of {self.num_files} {kind}{doubted}: {self.results}"
+
+    def doubt(self, reason: str) -> None:
+        if reason not in self.doubts[-1:]:  # A video's frames have the same.
+            self.doubts.append(reason)
+            logger.warning(reason)
 
     def fail(self, error: object) -> None:
         self.errors.append(str(error))
@@ -67,9 +76,10 @@ def predict_files(predictor: Predictor, paths: list[Path], output: Path, explain
     if explain and not isinstance(predictor.network, TorchNetwork):
         raise UserError("--explain needs a checkpoint: an export gives only detections.")
     logger.info(f"Device: {describe_device(predictor.device)}")
-    if predictor.detector.planner.scanner is not None:
+    if (scanner := predictor.detector.viewfinder.scanner) and scanner.threshold:
         logger.info("Places where the density pass sees no object are skipped. --exhaustive looks everywhere.")
     outcome = Prediction(output / "detections.json", 0)
+    predictor.on_doubt = outcome.doubt
     inputs = find_inputs(paths, logger.warning, outcome.fail)
     outcome.num_files, outcome.has_videos = len(inputs), inputs[-1].is_video
     with (folder := OutputFolder(output, inputs)).claimed(), _progress_bar(len(inputs)) as bar:
@@ -112,7 +122,7 @@ class _Work:
         opened = zip(enumerate(inputs, start=1), map_ahead(self._open, inputs, _AHEAD), strict=True)
         usable = ((tag, image) for tag, image in opened if image is not None)
         # A raster is read as it is run, and may turn out to be damaged then. So each runs by itself.
-        for raster, some in groupby(usable, key=lambda pair: None if isinstance(pair[1], np.ndarray) else pair[0][1]):
+        for raster, some in groupby(usable, key=lambda x: None if isinstance(x[1].pixels, np.ndarray) else x[0][1]):
             found = self._detect(some)
             if raster is None:
                 yield from map(self._save, found) if self.explain else map_ahead(self._save, found, _AHEAD)
@@ -120,10 +130,10 @@ class _Work:
                 with self._alone(raster):
                     yield from map(self._save, found)
 
-    def _detect(self, images: Iterable[tuple[Tag, Pixels]]) -> Iterator[tuple[Tag, Pixels, Instances]]:
-        under_way: deque[tuple[Tag, Pixels]] = deque()
+    def _detect(self, images: Iterable[tuple[Tag, Source]]) -> Iterator[tuple[Tag, Source, Instances]]:
+        under_way: deque[tuple[Tag, Source]] = deque()
 
-        def taken() -> Iterator[Pixels]:
+        def taken() -> Iterator[Source]:
             for pair in images:
                 under_way.append(pair)
                 yield pair[1]
@@ -131,26 +141,26 @@ class _Work:
         for found in self.predictor.stream_rgb(taken()):
             yield *under_way.popleft(), found
 
-    def _open(self, item: Input) -> "Pixels | None":
+    def _open(self, item: Input) -> Source | None:
         with self._alone(item):
-            image = open_image(item.path, self.predictor.detector.preprocessing)
-            if not isinstance(image, np.ndarray) and (step := overview_step(image)) > 1:
+            source = self.predictor.open(item.path)
+            if hasattr(image := source.pixels, "keep_overview") and (step := overview_step(image)) > 1:
                 image.keep_overview(step)
-            return image
+            return source
         self.bar.update()
         return None
 
-    def _save(self, job: tuple[tuple[int, Input], Pixels, Instances]) -> Entry:
-        (image_id, item), image, found = job
+    def _save(self, job: tuple[tuple[int, Input], Source, Instances]) -> Entry:
+        (image_id, item), source, found = job
         names, detections = self.predictor.class_names, Detections.from_instances(found, image_id)
         outputs = self.folder[item]
         with self._alone(item):
             self._write_map(item, detections)
         with self._alone(item):
-            write_picture(draw_detections(image, found, names), outputs.drawing)
+            write_picture(draw_detections(source.pixels, found, names), outputs.drawing)
             self.folder.written.add(outputs.drawing)
             if self.explain:
-                explanation = self.predictor.explain_rgb(pixels := whole(image, item.path))
+                explanation, pixels = self.predictor.explain_rgb(source), whole(source.pixels, item.path)
                 write_picture(draw_explanation(pixels, found, explanation, names), outputs.explanation)
                 self.folder.written.add(outputs.explanation)
         return {"image_id": image_id, "file_name": item.name}, detections
@@ -171,11 +181,13 @@ class _Work:
             video, detector, drawing = Video(item.path), self.predictor.detector, self.folder[item].drawing
             end, names, add_frame = self.bar.n + 1, self.predictor.class_names, None
             detector.on_progress = lambda share: self.bar.update(min(share / video.length, end - self.bar.n))
+            take_bands = detector.preprocessing.take_bands
             images = (
-                ({"frame": number, "time": round(time, 4)}, detector.preprocessing.take_bands(frame, item.path))
+                ({"frame": number, "time": round(time, 4)}, Source(take_bands(frame, item.path), str(item.path)))
                 for number, time, frame in video.frames()
             )
-            for fields, image, found in self._detect(images):
+            for fields, source, found in self._detect(images):
+                image = source.pixels
                 if add_frame is None:
                     size = (image.shape[0] + tallest_legend(image.shape[1], names), image.shape[1])
                     add_frame = stack.enter_context(video_writer(drawing, video.rate, size))

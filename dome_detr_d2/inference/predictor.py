@@ -1,7 +1,8 @@
 """The Python interface: a checkpoint and images in, `Instances` out."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -17,15 +18,19 @@ from ..deploy.exported import ExportedNetwork, is_export
 from ..deploy.folding import fold
 from ..errors import UserError
 from ..io.files import PathLike
-from ..io.images import Pixels, open_image, to_rgb, whole
+from ..io.headers import check_size
+from ..io.images import Pixels, to_rgb
 from ..modeling import DomeDETR
 from ..modeling.structures import Explanation
 from ..modeling.tiling.detector import TiledDetector
 from ..modeling.tiling.explanation import explain
 from ..modeling.tiling.network import Network, TorchNetwork
+from ..modeling.tiling.views import Source
 from ..utils.allocator import keep_freed_memory
 from ..utils.devices import choose_device
 from ..utils.threads import map_ahead
+
+logger = logging.getLogger(__name__)
 
 ImageLike = PathLike | Image.Image | np.ndarray
 
@@ -38,6 +43,7 @@ class Predictor:
         device: CUDA if there is one, unless given.
         tile: the side of the tiles in pixels, instead of the checkpoint's. 0 takes every image whole.
         exhaustive: looks everywhere, and not only where the model's density pass expects objects.
+        scale: enlarges every image by this factor. By default the zoom follows its resolution, or its objects' sizes.
         bands, levels: how multi-band and deep images become RGB, instead of the checkpoint's: see `BandSelection`.
         precision: of the network's features: float32, tf32 (the same on a CPU), bfloat16 or float16.
         compile: runs the network through `torch.compile`. The first images then take minutes.
@@ -47,6 +53,7 @@ class Predictor:
     Attributes:
         class_names: what `pred_classes` index.
         category_ids: each class's id in the training data.
+        on_doubt: is told, in words, of each image that is beyond the scales that work. By default it logs a warning.
     """
 
     def __init__(
@@ -57,6 +64,7 @@ class Predictor:
         device: str | int | torch.device | None = None,
         tile: int | None = None,
         exhaustive: bool = False,
+        scale: float | None = None,
         bands: Sequence[int] | None = None,
         levels: Sequence[float] | None = None,
         precision: str = "tf32",
@@ -87,8 +95,9 @@ class Predictor:
                 loaded.compile()
         changes: dict[str, Any] = {"tile": tile, "bands": bands, "levels": levels}
         preprocessing = replace(loaded.preprocessing, **{key: x for key, x in changes.items() if x is not None})
-        self.detector = TiledDetector(self.network, preprocessing, None if exhaustive else self.network.scanner)
+        self.detector = TiledDetector(self.network, preprocessing, exhaustive, scale)
         self.score_threshold = score_threshold
+        self.on_doubt: Callable[[str], object] = logger.warning
         self.class_names = list(loaded.classes.names)
         self.category_ids = list(loaded.classes.ids)
 
@@ -104,33 +113,41 @@ class Predictor:
         """
         if isinstance(images, list | tuple):
             return list(self.stream(images))
-        return next(self.stream_rgb([self._as_rgb(images)]))
+        return next(self.stream_rgb([self.open(images)]))
 
     def stream(self, images: Iterable[ImageLike]) -> Iterator[Instances]:
         """Each image's detections in turn, with only a few images in memory. The next are read meanwhile."""
         # Only files wait for a thread: the caller may close an image, or fill an array anew, once it has been taken.
-        taken = (image if isinstance(image, str | os.PathLike) else self._as_rgb(image) for image in images)
-        return self.stream_rgb(map_ahead(lambda x: x if isinstance(x, np.ndarray) else self._as_rgb(x), taken, 2))
+        taken = (image if isinstance(image, str | os.PathLike) else self.open(image) for image in images)
+        return self.stream_rgb(map_ahead(lambda x: x if isinstance(x, Source) else self.open(x), taken, 2))
 
     def explain(self, image: ImageLike) -> Explanation:
         """The density map, the active windows and the queries behind an image's detections."""
-        return self.explain_rgb(whole(self._as_rgb(image), "The image"))
+        return self.explain_rgb(self.open(image))
 
-    def explain_rgb(self, image: np.ndarray) -> Explanation:
-        """`explain` for an image as `read_image` gives it."""
+    def explain_rgb(self, image: np.ndarray | Source) -> Explanation:
+        """`explain` for an image as `read_image` or `open` gives it."""
         if not isinstance(self.network, TorchNetwork):
             raise UserError("An export gives only detections. To explain them, use its checkpoint.")
-        return explain(self.network, self.detector.planner, image)
+        source = image if isinstance(image, Source) else Source(image)
+        check_size(source.pixels.shape[1], source.pixels.shape[0], source.name)
+        return explain(self.network, self.detector.viewfinder, source)
 
-    def stream_rgb(self, images: Iterable[Pixels]) -> Iterator[Instances]:
-        """`stream` for images as `open_image` gives them."""
+    def stream_rgb(self, images: Iterable["Pixels | Source"]) -> Iterator[Instances]:
+        """`stream` for images as `open_image` or `open` gives them."""
         for output in self.detector(images):
+            if output["doubt"]:
+                self.on_doubt(output["doubt"])
             instances = output["instances"]
             yield instances[: int(np.count_nonzero(instances.scores.numpy() >= self.score_threshold))]
 
-    def _as_rgb(self, image: object) -> Pixels:
+    def open(self, image: object) -> Source:
+        """An image's RGB pixels, with its ground resolution if its file states one and the model has one too."""
         if isinstance(image, str | os.PathLike):
-            return open_image(image, self.detector.preprocessing)
+            return Source.open(image, self.detector.preprocessing)
+        return Source(self._as_rgb(image))
+
+    def _as_rgb(self, image: object) -> np.ndarray:
         if isinstance(image, Image.Image):
             return to_rgb(image, self.detector.preprocessing)
         if not isinstance(image, np.ndarray):

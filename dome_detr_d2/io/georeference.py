@@ -16,6 +16,8 @@ from .images import read_layout
 from .orientation import to_stored
 from .sidecars import find_sidecar, find_world_file, read_world_file
 
+_EARTH_RADIUS = 6_371_000  # A sphere's distances are right to half a percent.
+
 
 class NotGeoreferenced(UserError):
     """An image lacks a position or a coordinate system. Nothing about it is damaged."""
@@ -50,6 +52,20 @@ class Georeference:
             raise UserError(f"The georeferencing of {self.path} puts it outside the Earth.")
         places[:, 0] -= 360 * np.round(places[:, 0] / 360)
         return places
+
+    def resolution(self) -> np.ndarray:
+        """The metres of ground (across, down) that the pixel at the upright image's centre covers."""
+        centre = np.array(self.size[::-1]) / 2
+        longitudes, latitudes = np.radians(self.to_wgs84(centre + np.array([[0, 0], [1, 0], [0, 1]]))).T
+        points = np.cos(latitudes) * np.cos(longitudes), np.cos(latitudes) * np.sin(longitudes), np.sin(latitudes)
+        return _EARTH_RADIUS * np.linalg.norm(np.transpose(points)[1:] - np.transpose(points)[0], axis=1)
+
+
+def ground_resolution(path: PathLike) -> np.ndarray | None:
+    """`Georeference.resolution`, if the image has one."""
+    with suppress(UserError):
+        return require_georeference(path).resolution() if may_be_georeferenced(local_image(path)) else None
+    return None
 
 
 def may_be_georeferenced(path: Path) -> bool:

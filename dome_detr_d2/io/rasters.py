@@ -56,13 +56,26 @@ class Raster:
 
     def __getitem__(self, part: tuple[slice, slice]) -> np.ndarray:
         (y0, y1, _), (x0, x1, _) = part[0].indices(self.shape[0]), part[1].indices(self.shape[1])
-        pixels = self._render(partial(_read, window=Window(x0, y0, x1 - x0, y1 - y0), size=(y1 - y0, x1 - x0)))
+        across, down = self._file.width / self.shape[1], self._file.height / self.shape[0]
+        window = Window(x0 * across, y0 * down, (x1 - x0) * across, (y1 - y0) * down)
+        pixels = self._render(partial(_read, window=window, size=(y1 - y0, x1 - x0)))
         if self._kept and x1 - x0 == self.shape[1]:
             self._kept.add(np.asarray(pixels), y0)
         return pixels
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_file", "_mask_file")}
+
+    def reduced(self, factor: float) -> "Raster":
+        """The smallest of the file's own overviews that is at most `factor` times smaller, or else this raster."""
+        with gdal_session(self.path):
+            step = max((x for x in self._file.overviews(1) if x <= factor), default=1)
+        if step == 1:
+            return self
+        reduced = object.__new__(Raster)  # A copy would open the file anew.
+        shape = (-(-self.shape[0] // step), -(-self.shape[1] // step), 3)
+        vars(reduced).update(vars(self), shape=shape, _kept=None)
+        return reduced
 
     def keep_overview(self, step: int) -> None:
         """Makes the next `overview` from the strips that are read until then, so that the file is decoded once."""

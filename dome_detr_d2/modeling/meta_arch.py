@@ -6,9 +6,9 @@ import torch
 from detectron2.modeling import Backbone, detector_postprocess
 from detectron2.structures import ImageList
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import UserError
-from ..io.images import Pixels
 from ..migrations import migrate_weights
 from ..structures.classes import Classes
 from .decoder.decoder import Decoder
@@ -26,6 +26,7 @@ from .tiling.detector import TiledDetector
 from .tiling.network import TorchNetwork
 from .tiling.preprocessing import WHOLE_IMAGES, Preprocessing
 from .tiling.regions import cut_pyramid
+from .tiling.views import Source
 
 
 class DomeDETR(nn.Module):
@@ -40,10 +41,12 @@ class DomeDETR(nn.Module):
     Attributes:
         classes: their names and ids, if the model comes from a checkpoint.
         exhaustive: set it to look everywhere, whatever the density pass says.
+        scale: set it to enlarge every image by this factor, whatever its resolution and its objects' sizes.
     """
 
     input_format = "RGB"
     exhaustive = False
+    scale: float | None = None
     classes: Classes
 
     def __init__(
@@ -94,16 +97,19 @@ class DomeDETR(nn.Module):
                 instances: in training, `Instances` with `gt_boxes` and `gt_classes`.
                 density: optionally, the target density map (height, width), which a loader's workers make sooner.
                 height, width: optionally, the size that the detections are scaled to.
+                scan: optionally in training, the density pass's own `image` and `instances`, with `gt_sizes`.
+                resolution: optionally in evaluation mode, the metres of ground (across, down) that a pixel covers.
 
         Returns:
             In evaluation mode one dict an image, with `instances` on the CPU (`pred_boxes`, `scores`, `pred_classes`;
-            best first), `num_queries` and `num_windows`, summed over its tiles, and `looked_at`, the corners (N, 4) of
-            the parts that were not skipped, as shares of the image.
+            best first), `num_queries` and `num_windows`, summed over its tiles, `looked_at`, the corners (N, 4) of
+            the parts that were not skipped, as shares of the image, the `scale` at which most objects were shown, and
+            a `doubt` in words if the image is beyond the scales that work, or else None.
         """
         if self.training:
             return {name: by_output.sum() for name, by_output in self.losses(batched_inputs).items()}
-        network = TorchNetwork(self)
-        outputs = list(TiledDetector(network, self.preprocessing, network.scanner)(map(_pixels, batched_inputs)))
+        detector = TiledDetector(TorchNetwork(self), self.preprocessing, self.exhaustive, self.scale)
+        outputs = list(detector(map(_source, batched_inputs)))
         for item, output in zip(batched_inputs, outputs, strict=True):
             height, width = (found := output["instances"]).image_size
             output["instances"] = detector_postprocess(found, item.get("height", height), item.get("width", width))
@@ -140,9 +146,11 @@ class DomeDETR(nn.Module):
         targets = Targets.from_instances(instances, (images.shape[2], images.shape[3]), images.device)
         denoising = None if self.denoiser is None else self.denoiser(targets)
         outputs = self.network(images, denoising)
-        losses = self.criterion.dense_losses(self.queries, outputs.pyramid, targets)
+        losses = self.criterion.dense_losses(self.queries, outputs, targets)
         if self.density_pass is not None:
-            losses["loss_density_pass"] = self.density_pass.loss(images, targets)[None]
+            losses["loss_density_pass"] = self.density_pass.loss(*self._scans(batched_inputs) or (images, targets))[
+                None
+            ]
         with torch.autocast(images.device.type, enabled=False):
             return self.criterion(outputs, targets, denoising, density) | losses
 
@@ -164,6 +172,14 @@ class DomeDETR(nn.Module):
         for stage in (self.backbone, *stages, self.decoder):
             stage.compile(*args, **kwargs)
 
+    def _scans(self, batched_inputs: list[dict[str, Any]]) -> tuple[Tensor, Targets, Tensor] | None:
+        if not (scans := [item["scan"] for item in batched_inputs if "scan" in item]):
+            return None
+        images, instances = self._stack([scan["image"] for scan in scans]), [scan["instances"] for scan in scans]
+        targets = Targets.from_instances(instances, (images.shape[2], images.shape[3]), images.device)
+        sizes = pad_sequence([*(objects.gt_sizes for objects in instances), torch.zeros(1)], batch_first=True)[:-1]
+        return images, targets, sizes.to(images.device, non_blocking=True)
+
     def _stack(self, tensors: list[Tensor]) -> Tensor:
         device = self.device
         return ImageList.from_tensors([tensor.to(device, non_blocking=True) for tensor in tensors]).tensor
@@ -175,11 +191,11 @@ class DomeDETR(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-def _pixels(item: dict[str, Any]) -> Pixels:
-    if not isinstance(image := item["image"], Tensor):
-        return image
-    image = image.round().clamp(0, 255) if image.is_floating_point() else image
-    return image.permute(1, 2, 0).to(torch.uint8).numpy(force=True)
+def _source(item: dict[str, Any]) -> Source:
+    if isinstance(image := item["image"], Tensor):
+        image = image.round().clamp(0, 255) if image.is_floating_point() else image
+        image = image.permute(1, 2, 0).to(torch.uint8).numpy(force=True)
+    return Source(image, item.get("file_name", Source.name), item.get("resolution"))
 
 
 def _density(item: dict[str, Any], absolute: bool) -> Tensor:

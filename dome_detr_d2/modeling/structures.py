@@ -66,6 +66,7 @@ class Proposals:
     candidates: Tensor  # (B, K_M, 4): the boxes that the queries were chosen from
     kept: Tensor  # (B, K_M) bool: which of them were chosen
     cutoff: Tensor  # (B,): the score of the last candidate
+    scores: Tensor  # (B, T): every token's largest class logit, detached
 
 
 @dataclass

@@ -21,14 +21,23 @@ class Muon(torch.optim.AdamW):
         matrix_gain: the matrices' rate as a multiple of their group's.
     """
 
-    def __init__(self, params: Iterable[Any], *, lr: float, matrix_gain: float, weight_decay: float) -> None:
+    def __init__(
+        self,
+        params: Iterable[Any],
+        *,
+        lr: float,
+        matrix_gain: float,
+        weight_decay: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
         groups = [
             group | {"params": chosen, "matrices": matrices}
             for group in params
             for matrices in (False, True)
             if (chosen := [x for x in group["params"] if (x.ndim > 1 and min(x.shape[:2]) > 1) == matrices])
         ]
-        super().__init__(groups, lr=lr, weight_decay=weight_decay, fused=True)
+        super().__init__(groups, lr=lr, betas=(betas[0], betas[1]), eps=eps, weight_decay=weight_decay, fused=True)
         self.matrix_gain = matrix_gain
 
     @torch.no_grad()

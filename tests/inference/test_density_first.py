@@ -14,7 +14,7 @@ from dome_detr_d2.modeling import DensityPass
 from dome_detr_d2.modeling.structures import STRIDES, Pyramid, Windows
 from dome_detr_d2.modeling.tiling.detector import TiledDetector
 from dome_detr_d2.modeling.tiling.packing import Mosaic
-from dome_detr_d2.modeling.tiling.planning import Scanner
+from dome_detr_d2.modeling.tiling.planning import Planner, Scanner
 from dome_detr_d2.modeling.tiling.regions import cut_pyramid
 
 from ..helpers import write_geotiff
@@ -25,7 +25,8 @@ REGIONS = replace(CROPS, size=128, tile=128, region_tiles=3)
 
 def true_density(pixels):
     padded = np.pad(pixels[..., 0] > 1, [(0, -side % 8) for side in pixels.shape[:2]])
-    return padded.reshape(len(padded) // 8, 8, -1, 8).any((1, 3)).astype(np.float32)
+    density = padded.reshape(len(padded) // 8, 8, -1, 8).any((1, 3)).astype(np.float32)
+    return np.stack([density, 0 * density])
 
 
 SCANNER = Scanner(true_density, 0.5)
@@ -61,13 +62,13 @@ def scattered(draw):
 @given(scattered())
 def test_every_object_comes_out_once_and_exactly(settings, scanner, scene):
     size, truth = scene
-    (output,) = TiledDetector(RegionOracle(), settings, scanner)([painted(truth, size)])
+    (output,) = TiledDetector(RegionOracle(scanner=scanner), settings)([painted(truth, size)])
     assert found_boxes(output) == sorted(truth)
 
 
 def test_a_few_objects_in_a_large_image_share_one_tile_and_an_empty_image_needs_none():
     truth = [[0, 0, 8, 8], [1020, 500, 1030, 510], [2490, 1190, 2500, 1200]]
-    detector, shares = TiledDetector(oracle := Oracle(), CROPS, SCANNER), []
+    detector, shares = TiledDetector(oracle := Oracle(scanner=SCANNER), CROPS), []
     detector.on_progress = shares.append
     some, none = detector([painted(truth, (1200, 2500)), painted([], (1200, 2500))])
     assert (found_boxes(some), oracle.tiles, sum(shares)) == (truth, 1, 2)
@@ -79,7 +80,7 @@ def test_a_few_objects_in_a_large_image_share_one_tile_and_an_empty_image_needs_
 def test_patches_move_by_whole_cells(scene):
     size, truth = scene
     image = painted(truth, [8 * -(-side // 8) for side in size])
-    layout = TiledDetector(Oracle(), replace(CROPS, size=160, tile=160), SCANNER).planner(image)
+    layout = Planner(replace(CROPS, size=160, tile=160), 400)(image.shape, SCANNER(image)[0], 0.5)
     if isinstance(layout, Mosaic):
         inside = (layout.tiles[:, 2:] - layout.tiles[:, :2] < 160).all(1)
         assert not ((layout.tiles[:, :2] - layout.origins)[inside] % 8).any()
@@ -87,14 +88,14 @@ def test_patches_move_by_whole_cells(scene):
 
 def test_an_object_and_a_crowd_that_are_larger_than_a_tile_come_out_whole():
     truth = [[400, 30, 750, 160], *grid(300, 12, 14)]
-    (output,) = TiledDetector(oracle := Oracle(), CROPS, SCANNER)([painted(truth, (900, 900))])
+    (output,) = TiledDetector(oracle := Oracle(scanner=SCANNER), CROPS)([painted(truth, (900, 900))])
     assert found_boxes(output) == sorted(truth)
     assert oracle.tiles < 25  # The whole grid has 144.
 
 
 def test_a_crowded_image_runs_in_regions_that_hardly_overlap():
     truth = grid(0, 14, 44)
-    (output,) = TiledDetector(oracle := RegionOracle(), REGIONS, SCANNER)([painted(truth, (616, 616))])
+    (output,) = TiledDetector(oracle := RegionOracle(scanner=SCANNER), REGIONS)([painted(truth, (616, 616))])
     assert found_boxes(output) == sorted(truth)
     assert 616**2 < oracle.pixels < 0.75 * oracle.tiles * 128**2
 
@@ -107,13 +108,13 @@ def test_results_do_not_wait_for_a_batch_that_empty_images_never_fill():
             taken.append(painted([] if taken else [[5, 5, 9, 9]], (400, 400)))
             yield taken[-1]
 
-    assert found_boxes(next(TiledDetector(Oracle(), CROPS, SCANNER)(frames()))) == [[5, 5, 9, 9]]
+    assert found_boxes(next(TiledDetector(Oracle(scanner=SCANNER), CROPS)(frames()))) == [[5, 5, 9, 9]]
     assert len(taken) < 10
 
 
 def test_a_density_that_is_not_a_number_is_looked_at():
     broken = Scanner(lambda pixels: true_density(pixels) * np.nan, 0.5)
-    (output,) = TiledDetector(Oracle(), CROPS, broken)([painted([[150, 150, 160, 160]], (300, 300))])
+    (output,) = TiledDetector(Oracle(scanner=broken), CROPS)([painted([[150, 150, 160, 160]], (300, 300))])
     assert found_boxes(output) == [[150, 150, 160, 160]]
 
 
@@ -123,13 +124,13 @@ def test_a_raster_gives_what_its_pixels_give_and_nothing_in_its_no_data(tmp_path
     image = painted(truth, (1100, 500))
     image[:40, 400:] = 255
     write_geotiff(tmp_path / "a.tif", image, nodata=255)
-    (output,) = TiledDetector(RegionOracle(), settings, scanner)([open_image(tmp_path / "a.tif")])
+    (output,) = TiledDetector(RegionOracle(scanner=scanner), settings)([open_image(tmp_path / "a.tif")])
     assert found_boxes(output) == sorted(truth)
 
 
 @torch.no_grad()
 def test_the_map_of_a_large_image_has_no_seams():
-    network = DensityPass(channels=8).double()
+    network = DensityPass(channels=8, sizes=True).double()
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)  # So that far pixels count.
@@ -163,5 +164,5 @@ def test_a_box_lies_in_the_same_window_in_its_tile_as_in_its_region(tokens):
 
 
 def test_a_narrow_image_is_not_padded_to_a_large_mosaic():
-    detector = TiledDetector(Oracle(), replace(CROPS, tile=2000), SCANNER)
-    assert detector.planner(painted([[5, 5, 9, 9]], (300, 2100))).tiles[:, 2].tolist() == [2000, 2100]
+    density = SCANNER(painted([[5, 5, 9, 9]], (300, 2100)))[0]
+    assert Planner(replace(CROPS, tile=2000), 400)((300, 2100), density, 0.5).tiles[:, 2].tolist() == [2000, 2100]

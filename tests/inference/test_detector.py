@@ -21,7 +21,8 @@ class Oracle:
 
     batch_pixels = 5 * 100**2
 
-    def __init__(self, query_budget=400):
+    def __init__(self, query_budget=400, scanner=None):
+        self.scanner = scanner
         self.query_budget = query_budget
         self.tiles = 0
 

@@ -57,6 +57,7 @@ model = L(DomeDETR)(
         region_tiles=default(1),
         bands=default(None),
         levels=default(None),
+        resolution=default(None),
     ),
     denoiser=L(Denoiser)(
         embed_dim="${..embed_dim}",

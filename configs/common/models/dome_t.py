@@ -3,8 +3,9 @@
 from detectron2.config import LazyCall as L
 
 from dome_detr_d2.config import default
-from dome_detr_d2.modeling import DenseSupervision, OverlapMatcher, SlimHGNetV2
+from dome_detr_d2.modeling import SlimHGNetV2
 
+from ..crops import learn_quickly
 from .dome_s import model
 
 model.embed_dim = default(64)
@@ -15,9 +16,4 @@ model.neck.fusion.hidden = default(16)
 model.decoder.update(heads=4, feedforward=128, num_layers=default(2))
 model.queries.update(num_queries=10, anchor_size=16.0)
 model.queries.paqi.max_queries = 60
-model.neck.defe.absolute = default(True)
-
-# Many queries and tokens learn from each object. Denoising then gains about as much as its time does in more steps.
-model.denoiser = None
-model.criterion.update(matcher=L(OverlapMatcher)(min_iou=0.4), dense=L(DenseSupervision)(tokens=4), focal=False)
-model.criterion.weights.drfl = 20.0
+learn_quickly(model)

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from .records import Problems, Record, box_array, objects_of
+from ...io.georeference import ground_resolution
+from ...io.zooming import zoom_to
+from .records import Problems, Record, box_array, make_annotation, objects_of
 
 FITTING_SHARE = 0.9  # The share of the objects that must fit in a crop.
 LARGEST_FITTED_CROP = 256
 
 _MOST_IMAGES, _MOST_PLACES = 2000, 200
+_IMAGES_FOR_RESOLUTION = 100
 
 
 def spread_over(items: Any, most: int) -> Any:
@@ -25,6 +28,27 @@ def object_sides(records: Sequence[Record]) -> np.ndarray:
     """The (width, height) of a sample of the objects."""
     sides = np.concatenate([np.zeros((0, 4)), *_sampled_boxes(records)])[:, 2:]
     return sides[sides.min(1) > 0]
+
+
+def usual_sizes(records: Sequence[Record], num_classes: int) -> np.ndarray:
+    """Each class's median of the root of its boxes' areas. A class without objects gets that of all."""
+    objects = [item for record in records for item in objects_of(record)]
+    sizes, classes = np.sqrt(box_array(objects)[:, 2:].prod(1)), np.array([item["category_id"] for item in objects])
+    return np.array([np.median(own if len(own := sizes[classes == k]) else sizes) for k in range(num_classes)])
+
+
+def sampled_resolutions(records: Sequence[Record]) -> list[np.ndarray | None]:
+    return [ground_resolution(record["file_name"]) for record in spread_over(records, _IMAGES_FOR_RESOLUTION)]
+
+
+def at_resolution(records: Sequence[Record], resolution: float) -> list[Record]:
+    """A sample of them, with the boxes that they have once they are resampled."""
+    resampled = []
+    for record in spread_over(list(filter(objects_of, records)), _MOST_IMAGES):
+        objects, zoom = objects_of(record), zoom_to(resolution, ground_resolution(record["file_name"]))
+        boxes = zip(box_array(objects) * np.tile(zoom, 2), objects, strict=True)
+        resampled.append(record | {"annotations": [make_annotation(box, item["category_id"]) for box, item in boxes]})
+    return resampled
 
 
 def oversized_objects(records: Sequence[Record], crop_size: int) -> Problems:

@@ -1,7 +1,11 @@
 """Training crops at the image's own resolution."""
 
+import math
+
 import numpy as np
 from detectron2.data import transforms as T
+
+from ...io.zooming import Readable, Zoomed
 
 _LEAST_VISIBLE = 0.25
 
@@ -9,9 +13,15 @@ _LEAST_VISIBLE = 0.25
 class PaddedCrop(T.CropTransform):
     """A crop that is black where it passes the image's right or bottom edge."""
 
+    @classmethod
+    def within(cls, extent: np.ndarray, origin: np.ndarray, sides: np.ndarray) -> "PaddedCrop":
+        """Moved from `origin` into an image of `extent`, as far as it fits. All three are (x, y)."""
+        return cls(*origin.clip(0, np.maximum(extent - sides, 0)).round().astype(int), *sides)
+
     def apply_image(self, img: np.ndarray) -> np.ndarray:
         crop = np.asarray(super().apply_image(img))
-        return np.pad(crop, [(0, self.h - crop.shape[0]), (0, self.w - crop.shape[1]), (0, 0)])
+        missing = self.h - crop.shape[0], self.w - crop.shape[1]
+        return np.pad(crop, [(0, missing[0]), (0, missing[1]), (0, 0)]) if any(missing) else crop
 
     def apply_box(self, box: np.ndarray) -> np.ndarray:
         """Boxes of which only a sliver is left come out empty."""
@@ -35,16 +45,21 @@ class ObjectCrop(T.Augmentation):
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray) -> T.Transform:
         extent = np.array(image.shape[1::-1])
+        if (extent <= self.size).all():
+            return self._over(0 * extent, extent)
         if len(boxes) and np.random.rand() < self.around_objects:
             return self._over(boxes[np.random.randint(len(boxes))].reshape(2, 2).mean(0), extent)
         crops = [self._over(np.random.rand(2) * extent, extent) for _ in range(max(self.tries, 1))]
         return crops[0] if len(crops) == 1 else max(crops, key=lambda crop: _detail(image, crop))
 
     def _over(self, point: np.ndarray, extent: np.ndarray) -> PaddedCrop:
-        x0, y0 = (point - np.random.rand(2) * self.size).clip(0, np.maximum(extent - self.size, 0)).round().astype(int)
-        return PaddedCrop(x0, y0, self.size, self.size)
+        return PaddedCrop.within(extent, point - np.random.rand(2) * self.size, np.full(2, self.size))
 
 
-def _detail(image: np.ndarray, crop: PaddedCrop) -> float:
-    sparse = np.asarray(image[crop.y0 : crop.y0 + crop.h, crop.x0 : crop.x0 + crop.w])[::4, ::4]
+def _detail(image: Readable, crop: PaddedCrop) -> float:
+    corners, step = np.array([[crop.x0, crop.y0], [crop.x0 + crop.w, crop.y0 + crop.h]], float), 4.0
+    while isinstance(image, Zoomed):  # Resampling would take longer than all the rest.
+        corners, step, image = corners / image.zoom, step / image.zoom.max(), image.source
+    (x0, y0), (x1, y1) = corners.astype(int)
+    sparse = np.asarray(image[y0:y1, x0:x1])[:: math.ceil(step), :: math.ceil(step)]
     return float(np.abs(np.diff(sparse.astype(np.int16), axis=0)).sum())

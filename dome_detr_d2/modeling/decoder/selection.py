@@ -46,7 +46,7 @@ class QuerySelector(nn.Module):
         return self.num_queries if self.paqi is None else self.paqi.max_queries
 
     def forward(self, pyramid: Pyramid) -> Proposals:
-        tokens, anchors = self._candidates(pyramid)
+        tokens, anchors, scores = self._candidates(pyramid)
         content = self.embed(tokens)
         logits = self.class_head(content).float()
         boxes = self.boxes(content, anchors)
@@ -65,7 +65,8 @@ class QuerySelector(nn.Module):
             )
             index, valid = compact(kept, self.bucket)
             content, logits, boxes = (take(x, index) for x in (content, logits, boxes))
-        return Proposals(Queries(content.detach(), boxes.detach(), valid), logits, boxes, candidates, kept, cutoff)
+        queries = Queries(content.detach(), boxes.detach(), valid)
+        return Proposals(queries, logits, boxes, candidates, kept, cutoff, scores)
 
     def anchors(self, pyramid: Pyramid) -> Anchors:
         shapes = tuple((level.shape[2], level.shape[3]) for level in pyramid.levels)
@@ -74,8 +75,8 @@ class QuerySelector(nn.Module):
     def boxes(self, content: Tensor, anchors: Tensor) -> Tensor:
         return (self.box_head(content).float() + inverse_sigmoid(anchors)).sigmoid()
 
-    def _candidates(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
-        """The tokens with the largest class logit, best first, and their anchors."""
+    def _candidates(self, pyramid: Pyramid) -> tuple[Tensor, Tensor, Tensor]:
+        """The tokens with the largest class logit, best first, their anchors, and that logit for every token."""
         levels, anchors = [to_tokens(level) for level in pyramid.levels], self.anchors(pyramid)
 
         # Rank all tokens without gradients. `forward` embeds the chosen ones again, with gradients.
@@ -85,4 +86,4 @@ class QuerySelector(nn.Module):
         # Autocast would otherwise reuse the weights that it has just cast without gradients.
         torch.clear_autocast_cache()
         index = scores.masked_fill(~anchors.eligible, -torch.inf).topk(min(self.budget, anchors.num_eligible)).indices
-        return take_across(levels, index), anchors.boxes[index]
+        return take_across(levels, index), anchors.boxes[index], scores

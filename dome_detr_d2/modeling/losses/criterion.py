@@ -11,7 +11,7 @@ from ...ops.boxes import box_cxcywh_to_xyxy, generalized_iou, iou
 from ...ops.indexing import take
 from ..decoder.fdr import EdgeBins
 from ..decoder.selection import QuerySelector
-from ..structures import DenoisingQueries, Outputs, Predictions, Pyramid, Targets
+from ..structures import DenoisingQueries, Outputs, Predictions, Targets
 from .dense import DenseSupervision
 from .drfl import DRFL
 from .matcher import HungarianMatcher, OverlapMatcher, union_of
@@ -87,10 +87,10 @@ class Criterion(nn.Module):
             losses["loss_drfl"] = self.weights["drfl"] * self.drfl(outputs.pyramid.density, density)[None]
         return losses
 
-    def dense_losses(self, selector: QuerySelector, pyramid: Pyramid, targets: Targets) -> dict[str, Tensor]:
+    def dense_losses(self, selector: QuerySelector, outputs: Outputs, targets: Targets) -> dict[str, Tensor]:
         if self.dense is None:
             return {}
-        sums = self.dense(selector, pyramid, targets, self.focal)
+        sums = self.dense(selector, outputs, targets, self.focal)
         pairs = _mean_over_ranks(sums.pop("pairs")[None])
         return {f"loss_{name}_dense": self.weights[name] * total / pairs for name, total in sums.items()}
 

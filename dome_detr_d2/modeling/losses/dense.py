@@ -1,51 +1,61 @@
 """One-to-many supervision of the query selector. It is not in the paper, and changes nothing at inference."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ...ops.boxes import box_cxcywh_to_xyxy, generalized_iou, iou
 from ...ops.indexing import take
 from ..decoder.selection import QuerySelector
 from ..layers import to_tokens
-from ..structures import STRIDES, Pyramid, Targets
+from ..structures import STRIDES, Outputs, Pyramid, Targets
 from .terms import class_loss
 
 _SCORE_POWER, _IOU_POWER = 0.5, 4.0  # How a token is ranked for an object, as in task-aligned assignment.
+_HARDEST_SHARE = 1 / 8
 
 
 @dataclass(kw_only=True)
 class DenseSupervision:
-    """A class loss on every token, and box losses on the best `tokens` tokens around each object."""
+    """Box losses on the best `tokens` tokens around each object, and a class loss on those and on the hardest others.
+
+    The rest score next to nothing, and their gradients would take an eighth of N's step.
+    """
 
     tokens: int
 
-    def __call__(self, selector: QuerySelector, pyramid: Pyramid, targets: Targets, focal: bool) -> dict[str, Tensor]:
+    def __call__(self, selector: QuerySelector, outputs: Outputs, targets: Targets, focal: bool) -> dict[str, Tensor]:
         """The sums of the vfl, l1 and giou losses over the batch, and the number of `pairs` of token and object."""
-        anchors = selector.anchors(pyramid).boxes
-        content = selector.embed(torch.cat([to_tokens(level) for level in pyramid.levels], dim=1))
-        logits = selector.class_head(content).float()
+        pyramid, ranks = outputs.pyramid, outputs.proposals.scores
+        anchors, every = selector.anchors(pyramid).boxes, torch.cat([to_tokens(x) for x in pyramid.levels], dim=1)
         truth, classes = targets.boxes[:, :, None], targets.classes[..., None]
         true_corners = box_cxcywh_to_xyxy(truth)
 
-        def boxes_of(tokens: Tensor) -> Tensor:
-            return selector.boxes(take(content, tokens.flatten(1)).unflatten(1, tokens.shape[1:]), anchors[tokens])
-
         with torch.no_grad():
             tokens, inside = _centre_tokens(targets.boxes, pyramid)
-            overlap = iou(box_cxcywh_to_xyxy(boxes_of(tokens)), true_corners) * (inside & targets.valid[..., None])
-            scores = _gather(logits.flatten(1), tokens * logits.shape[2] + classes).sigmoid()
+            content = selector.embed(take(every, tokens.flatten(1))).unflatten(1, tokens.shape[1:])
+            overlap = iou(box_cxcywh_to_xyxy(selector.boxes(content, anchors[tokens])), true_corners)
+            overlap *= inside & targets.valid[..., None]
+            scores = selector.class_head(content).float().take_along_dim(classes[..., None], 3)[..., 0].sigmoid()
             best = (scores**_SCORE_POWER * overlap**_IOU_POWER).topk(self.tokens).indices
             tokens, overlap = tokens.gather(2, best), overlap.gather(2, best)
             # A token that is assigned to several objects keeps the one with the highest IoU.
-            paired = (overlap > 0) & (overlap == _gather(_scatter_max(overlap, tokens, logits[..., 0]), tokens))
-            index = tokens * logits.shape[2] + classes
-            quality = _scatter_max(overlap * paired, index, logits.flatten(1)).view_as(logits)
+            highest = torch.zeros_like(ranks).scatter_reduce(1, tokens.flatten(1), overlap.flatten(1), "amax")
+            paired = (overlap > 0) & (overlap == highest.gather(1, tokens.flatten(1)).view_as(tokens))
+            others = ranks.masked_fill(highest > 0, -torch.inf).topk(math.ceil(_HARDEST_SHARE * ranks.shape[1]))
+        torch.clear_autocast_cache()  # As in the selector.
 
-        boxes = boxes_of(tokens)
+        content = selector.embed(take(every, torch.cat([tokens.flatten(1), others.indices], dim=1)))
+        logits, own = selector.class_head(content).float(), tokens[0].numel()
+        is_class = classes[..., None] == torch.arange(logits.shape[2], device=logits.device)
+        quality = F.pad((overlap[..., None] * is_class).flatten(1, 2), (0, 0, 0, logits.shape[1] - own))
+        counts = torch.cat([paired.flatten(1), others.values > -torch.inf], dim=1)
+        boxes = selector.boxes(content[:, :own].unflatten(1, tokens.shape[1:]), anchors[tokens])
         return {
-            "vfl": class_loss(logits, quality, quality > 0, focal).sum(),
+            "vfl": (class_loss(logits, quality, quality > 0, focal) * counts).sum(),
             "l1": ((boxes - truth).abs().sum(-1) * paired).sum(),
             "giou": ((1 - generalized_iou(box_cxcywh_to_xyxy(boxes), true_corners)) * paired).sum(),
             "pairs": paired.sum(),
@@ -64,12 +74,3 @@ def _centre_tokens(boxes: Tensor, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
         tokens.append(start + (row * width + column) * inside[-1])
         start += height * width
     return torch.cat(tokens, dim=2), torch.cat(inside, dim=2)
-
-
-def _gather(values: Tensor, index: Tensor) -> Tensor:
-    return values.gather(1, index.flatten(1)).view(index.shape)
-
-
-def _scatter_max(values: Tensor, index: Tensor, like: Tensor) -> Tensor:
-    """At each place of `like` (B, places), the largest of the `values` whose `index` it is, or zero."""
-    return torch.zeros_like(like).scatter_reduce(1, index.flatten(1), values.flatten(1), "amax")

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -13,13 +14,15 @@ from detectron2.utils.logger import log_first_n
 
 from ...errors import UserError
 from ...io.images import Pixels
+from ...io.zooming import Readable
 from ...structures.detections import Detections
 from .grid import Layout, Tiling
 from .joining import join_tiles
 from .network import Network, TorchNetwork
-from .planning import Planner, Scanner
+from .planning import Planner
 from .preprocessing import Preprocessing
 from .regions import Regions
+from .views import Source, Viewfinder, Views
 
 # A tile is crowded if this share of its query budget has become confident detections, or if even its lowest-ranked
 # query candidate is confident. The second test is needed because one object may take many candidates, and objects that
@@ -57,6 +60,7 @@ class _Job:
     """One image on its way through the batches."""
 
     layout: Layout
+    share: float
     results: dict[int, _Result] = field(default_factory=dict)
 
     def is_done(self) -> bool:
@@ -99,42 +103,59 @@ class _Input:
 class TiledDetector:
     """
     Args:
-        scanner: says where to look. Without one, that is everywhere.
+        exhaustive: looks everywhere, whatever the network's density pass says.
+        scale: enlarges every image by this factor, whatever its ground resolution and its objects' sizes.
 
     Attributes:
         on_progress: is called after each tile, with that tile's share of its image.
     """
 
-    def __init__(self, network: Network, preprocessing: Preprocessing, scanner: Scanner | None = None) -> None:
+    def __init__(
+        self, network: Network, preprocessing: Preprocessing, exhaustive: bool = False, scale: float | None = None
+    ) -> None:
         self.network = network
         self.preprocessing = preprocessing
-        self.planner = Planner(preprocessing, network.query_budget, scanner)
+        scanner = network.scanner and network.scanner.if_useful(exhaustive)
+        self.viewfinder = Viewfinder(Planner(preprocessing, network.query_budget), scanner, scale)
         self.on_progress: Callable[[float], object] = lambda share: None
-        self._most_tiles = self.planner.most_tiles
+        self._most_tiles = self.viewfinder.planner.most_tiles
 
-    def __call__(self, images: Iterable[Pixels]) -> Iterator[dict[str, Any]]:
+    def __call__(self, images: Iterable["Pixels | Source"]) -> Iterator[dict[str, Any]]:
         """For each RGB image of any size, what `DomeDETR` gives in evaluation mode.
 
         Tiles of several images share a batch, so a few images may be taken before the first result comes.
         """
-        for job in self._detect(((image, self.planner(image)) for image in images), 0):
-            whole, size = job.joined(), job.layout.image_size
+        under_way: deque[Views] = deque()
+
+        def views() -> Iterator[tuple[Readable, Layout, float]]:
+            for image in images:
+                under_way.append(own := self.viewfinder(image if isinstance(image, Source) else Source(image)))
+                inputs = [max(view.layout.num_inputs, 1) for view in own.views]
+                for view, count in zip(own.views, inputs, strict=True):
+                    yield view.image, view.layout, count / sum(inputs)
+
+        results = (job.joined() for job in self._detect(views(), 0))
+        for first in results:
+            own = under_way.popleft()
+            by_view = [first, *islice(results, len(own.views) - 1)]
             yield {
-                "instances": whole.detections.to_instances(size),
-                "num_queries": whole.num_queries,
-                "num_windows": whole.num_windows,
-                "looked_at": job.layout.cores / (size[::-1] * 2),
+                "instances": own.merge([x.detections for x in by_view]).to_instances(own.scanned.source.shape[:2]),
+                "num_queries": sum(result.num_queries for result in by_view),
+                "num_windows": sum(result.num_windows for result in by_view),
+                "looked_at": np.vstack([view.layout.cores / (view.image.shape[1::-1] * 2) for view in own.views]),
+                "scale": float(np.sqrt(own.views[0].image.zoom.prod())),
+                "doubt": own.doubt,
             }
 
-    def _detect(self, images: Iterable[tuple[Pixels, Layout]], divisions: int) -> Iterator[_Job]:
+    def _detect(self, images: Iterable[tuple[Readable, Layout, float]], divisions: int) -> Iterator[_Job]:
+        """Each of `images` comes with its layout, and its share of the progress."""
         jobs: deque[_Job] = deque()
         # Padding would reach a tile's features through the convolutions, so a batch has one size.
         batches: dict[object, list[_Input]] = {}
-        report = self.on_progress if divisions == 0 else lambda share: None
 
         def finish(job: _Job, index: int, result: _Result) -> None:
             job.results[index] = result
-            report(1 / job.layout.num_inputs)
+            self.on_progress(job.share / job.layout.num_inputs)
 
         def run(*kinds: object) -> Iterator[_Job]:
             for batch in map(batches.pop, kinds):
@@ -145,10 +166,10 @@ class TiledDetector:
             while jobs and jobs[0].is_done():
                 yield jobs.popleft()
 
-        for image, layout in images:
-            jobs.append(job := _Job(layout))
+        for image, layout, share in images:
+            jobs.append(job := _Job(layout, share))
             if not layout.num_inputs:
-                report(1)
+                self.on_progress(share)
             for index, source in enumerate(layout.cut(image)):
                 if np.ma.isMaskedArray(source) and np.ma.getmaskarray(source)[..., 0].all():
                     finish(job, index, _NOTHING)
@@ -201,7 +222,7 @@ class TiledDetector:
             overlap = self.preprocessing.overlap
             sides = [math.floor(side / (2 - overlap)) + 1 for side in tile.shape[:2]]
             parts = Tiling.of(tile.shape, sides, overlap)
-            divided = next(self._detect([(tile, parts)], divisions + 1)).joined()
+            divided = next(self._detect([(tile, parts, 0)], divisions + 1)).joined()
             # Parts cut more objects in two, so their detections replace the tile's only if they find more.
             best = max(result, divided, key=_Result.expected_objects)
             return replace(divided, detections=best.detections)

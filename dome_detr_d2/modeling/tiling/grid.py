@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from ...io.images import Pixels
+from ...io.zooming import Readable
 from ...structures.detections import Detections
 from .preprocessing import Sides, as_size
 
@@ -31,7 +31,7 @@ class Layout(ABC):
     def num_inputs(self) -> int: ...
 
     @abstractmethod
-    def cut(self, image: Pixels) -> Iterator[np.ndarray]:
+    def cut(self, image: Readable) -> Iterator[np.ndarray]:
         """Each input's pixels."""
 
     def input_size(self, index: int) -> tuple[int, int] | None:
@@ -105,7 +105,7 @@ class Tiling(Layout):
     def num_inputs(self) -> int:
         return len(self.tiles)
 
-    def cut(self, image: Pixels) -> Iterator[np.ndarray]:
+    def cut(self, image: Readable) -> Iterator[np.ndarray]:
         """A raster is read one row of tiles at a time."""
         for row in self.tiles.reshape(*self.shape, 4).tolist():
             strip = image[row[0][1] : row[0][3], :]

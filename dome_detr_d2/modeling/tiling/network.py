@@ -22,7 +22,7 @@ BATCH_PIXELS = {"cpu": 900**2, "cuda": 8 * 800**2}
 class Network(Protocol):
     batch_pixels: int
     query_budget: int  # The most queries, and so detections, that a tile can have.
-    scanner: Scanner | None  # The density pass, if there is a calibrated one.
+    scanner: Scanner | None  # The density pass, if there is one.
 
     def __call__(self, tiles: np.ndarray) -> RawOutputs:
         """The detections, on the CPU, in RGB tiles (B, height, width, 3) in uint8."""
@@ -48,8 +48,9 @@ class TorchNetwork:
             model.pad_counts()
         self.batch_pixels = BATCH_PIXELS[model.device.type]
         self.query_budget = model.queries.budget
-        threshold = 0 if model.exhaustive or model.density_pass is None else model.density_pass.threshold.item()
-        self.scanner = Scanner(self.density, threshold) if threshold > 0 else None
+        self.scanner = None
+        if (own := model.density_pass) is not None:
+            self.scanner = Scanner(self._maps, own.threshold.item(), own.size_head is not None)
 
     def __call__(self, tiles: np.ndarray) -> RawOutputs:
         return self._detect(self.to_device(tiles), None)
@@ -64,10 +65,10 @@ class TorchNetwork:
             return require_finite(self.model.detect(images, tiles).cpu(), self.source)
 
     @torch.no_grad()
-    def density(self, pixels: np.ndarray) -> np.ndarray:
+    def _maps(self, pixels: np.ndarray) -> np.ndarray:
         assert self.model.density_pass is not None
         with self.precision.inference() if self.precision else nullcontext():
-            return self.model.density_pass(self.to_device(np.stack([pixels])))[0].sigmoid().numpy(force=True)
+            return torch.cat(self.model.density_pass.maps(self.to_device(np.stack([pixels])))).numpy(force=True)
 
     def to_device(self, tiles: np.ndarray) -> Tensor:
         images, device = torch.from_numpy(tiles), self.model.device

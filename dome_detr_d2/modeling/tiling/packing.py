@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...io.images import Pixels
+from ...io.zooming import Readable
 from ...structures.detections import Detections
 from ..density_pass import CELL
 from .grid import GroupedLayout
@@ -37,7 +37,7 @@ class Mosaic(GroupedLayout):
         starts = np.cumsum([0, *map(len, inputs)])
         return cls(image_size, np.hstack([low, low + shown]), cores[order], size, origins, starts)
 
-    def cut(self, image: Pixels) -> Iterator[np.ndarray]:
+    def cut(self, image: Readable) -> Iterator[np.ndarray]:
         for index in range(self.num_inputs):
             pixels, missing = np.zeros((*self.size, 3), np.uint8), np.zeros((*self.size, 3), bool)
             for (x0, y0, x1, y1), _, (x, y) in zip(*(part.tolist() for part in self.shown_in(index)), strict=True):

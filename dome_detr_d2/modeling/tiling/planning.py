@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from ...io.images import Pixels
+from ...io.zooming import Readable
 from ..density_pass import CELL, REACH
 from .grid import Layout, Tiling
 from .packing import Mosaic
@@ -25,42 +25,46 @@ _MOST_PAIRS = 2**25  # Pairs of query candidates in a batch. NMS takes about 20 
 class Scanner:
     """
     Attributes:
-        density: the pass: from RGB pixels (height, width, 3) to a probability for each cell.
+        maps: the pass: from RGB pixels (height, width, 3) to each cell's density and size (2, rows, columns).
+        threshold: the density from which a place is looked at. 0 looks everywhere.
+        tells_sizes: if not, all sizes are 0.
     """
 
-    density: Callable[[np.ndarray], np.ndarray]
+    maps: Callable[[np.ndarray], np.ndarray]
     threshold: float
+    tells_sizes: bool = False
 
-    def __call__(self, image: Pixels) -> np.ndarray:
-        """The map (rows, columns) of an image of any size. Blocks overlap by what a cell sees, so it has no seams."""
+    def __call__(self, image: Readable) -> np.ndarray:
+        """The maps of an image of any size. Blocks overlap by what a cell sees, so they have no seams."""
         strips = []
         for rows, own_rows in _blocks(image.shape[0]):
             strip = np.asarray(image[rows, :])
-            blocks = [self.density(strip[:, columns])[own_rows, own] for columns, own in _blocks(image.shape[1])]
-            strips.append(np.hstack(blocks))
-        return np.vstack(strips)
+            blocks = [self.maps(strip[:, columns])[:, own_rows, own] for columns, own in _blocks(image.shape[1])]
+            strips.append(np.concatenate(blocks, axis=2))
+        return np.concatenate(strips, axis=1)
+
+    def if_useful(self, exhaustive: bool) -> "Scanner | None":
+        """An `exhaustive` search needs it for the sizes alone."""
+        scanner = replace(self, threshold=0.0) if exhaustive else self
+        return scanner if scanner.threshold > 0 or scanner.tells_sizes else None
 
 
 @dataclass
 class Planner:
-    """Lays an image out in the cheapest way that looks wherever objects are expected.
-
-    Attributes:
-        scanner: says where that is. Without one, it is everywhere.
-    """
+    """Lays an image out in the cheapest way that looks wherever objects are expected."""
 
     preprocessing: Preprocessing
     query_budget: int
-    scanner: Scanner | None = None
 
     @property
     def most_tiles(self) -> int:
         """In one run of the network."""
         return max(_MOST_PAIRS // self.query_budget**2, 1)
 
-    def __call__(self, image: Pixels) -> Layout:
+    def __call__(self, shape: tuple[int, ...], density: np.ndarray | None = None, threshold: float = 0.0) -> Layout:
+        """Without a `density` map, or with a `threshold` of 0, objects are expected everywhere."""
         settings, size = self.preprocessing, as_size(self.preprocessing.tile)
-        grid = Tiling.of(image.shape, size, settings.overlap)
+        grid = Tiling.of(shape, size, settings.overlap)
         if not settings.may_skip:
             return grid
         # Costs are in tiles. An image that is narrower than a tile has narrower ones in its grid.
@@ -71,8 +75,8 @@ class Planner:
             regions = Regions.of(grid.image_size, size, settings.overlap, across)
             area = sum(math.prod(regions.input_size(i)) for i in range(regions.num_inputs)) / math.prod(size)
             choices.append(((1 - _QUERIES_SHARE) * area + _QUERIES_SHARE * len(regions.tiles), regions))
-        if self.scanner is not None:
-            places = _patches(self.scanner(image), self.scanner.threshold, grid.image_size, size, settings.overlap)
+        if density is not None and threshold > 0:
+            places = _patches(density, threshold, grid.image_size, size, settings.overlap)
             mosaic = Mosaic.of(grid.image_size, *places, size)
             choices.append((mosaic.num_inputs, mosaic))
         return min(choices, key=lambda choice: choice[0])[1]

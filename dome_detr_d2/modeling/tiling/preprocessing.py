@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 from PIL import Image
@@ -29,6 +29,7 @@ class Preprocessing(BandSelection):
         tile: an image that is larger than this is cut into tiles. 0 never cuts.
         overlap: the share of a tile that it has in common with the next, at least.
         region_tiles: the convolutions run once over regions of up to this many tiles across.
+        resolution: that of the training images in metres a pixel, to which an image that states its own is resampled.
     """
 
     size: Sides
@@ -36,6 +37,7 @@ class Preprocessing(BandSelection):
     tile: Sides
     overlap: float
     region_tiles: int = 1
+    resolution: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,6 +49,8 @@ class Preprocessing(BandSelection):
             raise UserError(f"The crop or input size must be at least {SMALLEST_TILE} px; got {self.size}.")
         if not isinstance(self.region_tiles, Integral) or self.region_tiles < 1:
             raise UserError(f"region_tiles must be a whole number from 1; got {self.region_tiles}.")
+        if self.resolution is not None and not (isinstance(self.resolution, Real) and 0 < self.resolution < np.inf):
+            raise UserError(f"The resolution must be a number of metres above 0; got {self.resolution}.")
         if not 0 < self.overlap <= 0.5:
             raise UserError(f"The tiles' overlap must be above 0 and at most 0.5; got {self.overlap}.")
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...io.images import Pixels
+from ...io.zooming import Readable
 from ...structures.detections import Detections
 from ..structures import STRIDES, Pyramid, Size, Windows
 from .grid import GroupedLayout, Tiling
@@ -39,7 +39,7 @@ class Regions(GroupedLayout):
         tiles, first = grid.tiles[order], np.cumsum([0, *np.bincount(region)])
         return cls(image_size, tiles, grid.cores[order], size, tiles[:, :2] - tiles[first[region[order]], :2], first)
 
-    def cut(self, image: Pixels) -> Iterator[np.ndarray]:
+    def cut(self, image: Readable) -> Iterator[np.ndarray]:
         """A raster is read one row of regions at a time."""
         corners = np.hstack([self.tiles[self.starts[:-1], :2], self.tiles[self.starts[1:] - 1, :2] + self.size[::-1]])
         for (y0, y1), row in groupby(corners.tolist(), key=lambda region: (region[1], region[3])):
