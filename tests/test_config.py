@@ -40,5 +40,5 @@ def test_an_unknown_config_lists_the_packaged_ones():
 def test_a_config_of_ones_own_derives_from_a_packaged_one(tmp_path):
     lines = ["from dome_detr_d2.config import load_config", 'globals().update(load_config("custom/dome_s"))']
     (tmp_path / "mine.py").write_text("\n".join([*lines, "dataset.crop_size = 256"]))
-    cfg = load_config(str(tmp_path / "mine.py"), ["model.criterion.matcher.alpha=0.3"])
-    assert (cfg.model.preprocessing.tile, cfg.model.criterion.matcher.alpha) == (256, 0.3)
+    cfg = load_config(str(tmp_path / "mine.py"), ["optimizer.eps=0.3"])
+    assert (cfg.model.preprocessing.tile, cfg.optimizer.eps) == (256, 0.3)

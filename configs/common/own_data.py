@@ -28,7 +28,7 @@ dataloader.train.mapper.update(
     _target_=ZoomingMapper,
     resolution="${oc.select:dataset.resolution,null}",
     object_sizes="${oc.select:dataset.object_sizes,null}",
-    jitter=1.5,
+    jitter=auto(1.5),
     patchwork=0.7,
     cached_images=auto(0),
 )

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
+from detectron2.config import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from ..checkpoint import Checkpoint
@@ -28,6 +29,7 @@ CORE_QUERIES, MOST_QUERIES = "model.queries.num_queries", "model.queries.paqi.ma
 
 _CROP, _ANCHOR = "dataset.crop_size", "model.queries.anchor_size"
 _RESOLUTION, _OBJECT_SIZES, _TELLS_SIZES = "dataset.resolution", "dataset.object_sizes", "model.density_pass.sizes"
+_JITTER, _JITTER_AT_KNOWN_SCALE = "dataloader.train.mapper.jitter", 1.1
 _LARGEST_USUAL = 0.3  # As a share of the crop. A class of larger objects is shrunk to this.
 _CACHED_IMAGES = "dataloader.train.mapper.cached_images"
 _IMAGES_TO_SAMPLE = 50
@@ -74,6 +76,9 @@ def autoconfigure(cfg: DictConfig, dataset: Splits) -> None:
         _measure_levels(cfg, dataset.train)
     if _RESOLUTION in keys:
         offer(cfg, {_RESOLUTION: dataset.resolution})
+    if cfg.dataset.get("resolution") is not None:
+        instantiate(cfg.model.preprocessing)  # Refuses a wrong one before it is used.
+        offer(cfg, {_JITTER: _JITTER_AT_KNOWN_SCALE})
     labelled = dataset.at_resolution(cfg.dataset.get("resolution"))
     if len(sides := statistics.object_sides(labelled)):
         offer(cfg, {_CROP: _crop_size(sides), _ANCHOR: _anchor_size(sides)})

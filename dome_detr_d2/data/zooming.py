@@ -92,11 +92,15 @@ class ZoomingMapper(TrainingMapper):
         return replace(_zoomed(sample, octaves, _BLURRED_SCANS), classes=sizes + octaves)
 
     def _sizes(self, sample: Sample) -> np.ndarray:
-        """By how many octaves each object must shrink to be of a size that is common in its class."""
         assert self.object_sizes is not None
-        sides = sample.boxes[:, 2:] - sample.boxes[:, :2]
-        octaves = np.log2(np.sqrt(sides.prod(1)) / self.object_sizes[sample.classes])
-        return octaves - octaves.clip(*_COMMON)
+        return true_sizes(sample, self.object_sizes)
+
+
+def true_sizes(sample: Sample, object_sizes: np.ndarray) -> np.ndarray:
+    """By how many octaves each object must shrink to be of a size that is common in its class."""
+    sides = sample.boxes[:, 2:] - sample.boxes[:, :2]
+    octaves = np.log2(np.sqrt(sides.prod(1)) / object_sizes[sample.classes])
+    return octaves - octaves.clip(*_COMMON)
 
 
 def _one_of(sizes: np.ndarray) -> float:

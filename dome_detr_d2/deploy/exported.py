@@ -28,7 +28,7 @@ def is_export(path: PathLike) -> bool:
 
 
 def make_metadata(
-    classes: Classes, preprocessing: Preprocessing, query_budget: int, threshold: float
+    classes: Classes, preprocessing: Preprocessing, query_budget: int, scanner: Scanner | None
 ) -> dict[str, str]:
     fields = {
         "format_version": FORMAT_VERSION,
@@ -36,7 +36,8 @@ def make_metadata(
         "category_ids": classes.ids,
         "preprocessing": asdict(preprocessing),
         "query_budget": query_budget,
-        "density_threshold": threshold,
+        "density_threshold": scanner.threshold if scanner else 0,
+        "size_tolerance": scanner and scanner.tolerance,
     }
     return {key: json.dumps(value) for key, value in fields.items()}
 
@@ -55,6 +56,7 @@ class ExportedNetwork:
             self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
             self.query_budget = int(metadata["query_budget"])
             threshold = json.loads(metadata["density_threshold"]) if (scan := part_of(model, "scan")) else 0
+            tolerance = json.loads(metadata["size_tolerance"]) if version > 3 else None
         except (KeyError, TypeError, json.JSONDecodeError) as error:
             raise UserError(f"{source} lacks the metadata that `dome-detr export` writes: {error}.") from error
         _check_graph(model, version, source)
@@ -65,7 +67,7 @@ class ExportedNetwork:
         self.scanner = None
         if scan is not None:
             self._scan = open_session(scan.SerializeToString(), runtime, source)
-            self.scanner = Scanner(self._maps, threshold, tells_sizes=len(scan.graph.output) > 1)
+            self.scanner = Scanner(self._maps, threshold, tolerance)
 
     @classmethod
     def read(cls, path: PathLike, runtime: str | None) -> "ExportedNetwork":

@@ -56,7 +56,7 @@ def export_model(
     scanner = reference.scanner if trained.preprocessing.may_skip and not static else None
     scanner = scanner and scanner.if_useful(exhaustive)
     threshold = scanner.threshold if scanner else 0
-    metadata = make_metadata(trained.classes, preprocessing, reference.query_budget, threshold)
+    metadata = make_metadata(trained.classes, preprocessing, reference.query_budget, scanner)
 
     with atomic_write(output) as file:
         logger.info(f"Tracing the network for tiles of {size[0]} x {size[1]} px")

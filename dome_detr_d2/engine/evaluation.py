@@ -44,6 +44,7 @@ class SplitEvaluation:
         calibrates: bool = False,
     ) -> None:
         self._calibration = (get_records(cfg.dataset.eval), get_records(cfg.dataset.train)) if calibrates else None
+        self._object_sizes = cfg.dataset.get("object_sizes")
         self.skips_unreadable = skips_unreadable
         self.model = model
         model.exhaustive, model.scale = cfg.train.eval_exhaustive, cfg.train.eval_scale
@@ -67,7 +68,7 @@ class SplitEvaluation:
             for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, src=0)
         if self._calibration is not None:
-            calibrate(self.model, *self._calibration)
+            calibrate(self.model, *self._calibration, self._object_sizes)
 
         # Detectron2's `inference_on_dataset` fails on a rank that gets no images.
         self.evaluator.reset()

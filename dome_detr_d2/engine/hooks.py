@@ -19,7 +19,7 @@ from .run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
-_THRESHOLD = "density_pass.threshold"
+_CALIBRATED = {"density_pass.threshold", "density_pass.size_head.tolerance"}
 
 
 def _is_due(steps_done: int, period: int, max_iter: int) -> bool:
@@ -108,16 +108,20 @@ class Evaluation(HookBase):
         own = {key: tensor.clone() for key, tensor in live.items()}
         _copy_into(live, migrate_weights(best.weights, live))
         best.scores = self.evaluate(False)
-        best.weights |= {key: live[key].clone() for key in best.weights.keys() & {_THRESHOLD}}
+        best.weights |= {key: live[key].clone() for key in best.weights.keys() & _CALIBRATED}
         _copy_into(live, own)
         if comm.is_main_process():
             write_checkpoint(best, self.folder.best)
 
+    def _calibration(self) -> dict[str, float]:
+        return {key: self.checkpoint.weights[key].item() for key in _CALIBRATED & self.checkpoint.weights.keys()}
+
     def _evaluate_if_due(self, steps_done: int) -> None:
         if not _is_due(steps_done, self.period, self.trainer.max_iter):
             return
+        before = self._calibration()
         self.scores = self.evaluate(steps_done == self.trainer.max_iter)
-        if self.checkpoint.weights.get(_THRESHOLD):  # It was calibrated after this step's checkpoint was written.
+        if self._calibration() != before:  # This step's checkpoint has been written already.
             self.saver.save(steps_done - 1)
         scalars = {f"bbox/{name}": value for name, value in self.scores.items()}
         self.trainer.storage.put_scalars(**scalars, smoothing_hint=False)

@@ -12,13 +12,30 @@ CELL = 8  # The map's stride in pixels.
 REACH = 80  # No cell sees a pixel that is farther from it than this.
 _CELLS_PER_OBJECT = 16  # A smaller object weighs as much as this many cells, since it is no less wanted.
 SIZES = (-1.5, 1.75)  # Those that it learns to tell, in octaves: 1 is twice as large as the detector knows an object.
+LEAST_TOLERANCE = 0.35
+
+
+class SizeHead(nn.Conv2d):
+    """It starts at 0, and stays so unless it is taught.
+
+    Attributes:
+        tolerance: an image whose objects seem this near the known size is not zoomed. Calibration may raise it.
+    """
+
+    tolerance: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, 1, 1)
+        self.register_buffer("tolerance", torch.tensor(LEAST_TOLERANCE))
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
 
 
 class DensityPass(nn.Module):
     """Predicts which cells of 8 px an object reaches into. It shares no weights with the detector.
 
     Args:
-        sizes: it also predicts how large that object is. That starts at 0, and stays so unless it is taught.
+        sizes: it also predicts how large that object is.
 
     Attributes:
         threshold: the probability from which the detector looks at a place. It is 0, for everywhere, until it has been
@@ -42,9 +59,7 @@ class DensityPass(nn.Module):
         )
         self.head = nn.Sequential(conv_relu(channels, channels), nn.Conv2d(channels, 1, 1))
         nn.init.constant_(self.head[-1].get_parameter("bias"), -3.0)  # Most of an image is empty.
-        self.size_head = nn.Conv2d(channels, 1, 1) if sizes else None
-        for parameter in self.size_head.parameters() if self.size_head else ():
-            nn.init.zeros_(parameter)
+        self.size_head = SizeHead(channels) if sizes else None
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits and sizes (B, 2, rows, columns) for RGB images (B, 3, height, width) from 0 to 255."""

@@ -12,11 +12,11 @@ from ..parity.inputs import released_state
 
 def test_ours_hold_plain_data(trained):
     contents = load(trained / "model_final.pth")
-    assert contents["format_version"] == 5
+    assert contents["format_version"] == 6
     assert contents["class_names"] == ["person", "car", "truck", "tank"]
     assert contents["category_ids"] == [1, 2, 3, 4]
     band_selection = {"bands": None, "levels": None}
-    tiling = {"size": 96, "stretch": False, "tile": 96, "overlap": 0.25, "region_tiles": 5}
+    tiling = {"size": 96, "stretch": False, "tile": 96, "overlap": 0.25, "region_tiles": 5, "resolution": None}
     assert contents["preprocessing"] == tiling | band_selection
     assert contents["architecture"]["queries"]["paqi"]["part"] == "PAQI"
 

@@ -26,7 +26,7 @@ TINY = [
 ]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6])
 def test_each_format_gives_the_detections_that_it_gave_when_it_was_written(version, device):
     predictor = Predictor(DATA / f"format_{version}.pth", score_threshold=0, device=device)
     found, expected = predictor(DATA / "scene.png")[:5], read_json(DATA / f"format_{version}.json")
@@ -38,7 +38,7 @@ def test_each_format_gives_the_detections_that_it_gave_when_it_was_written(versi
 
 @pytest.mark.parametrize(
     ("version", "settings"),
-    [(1, []), (2, ["dataset.bands=[3,2,1]", "dataset.levels=[0,4095]"]), (3, []), (4, []), (5, [])],
+    [(1, []), (2, ["dataset.bands=[3,2,1]", "dataset.levels=[0,4095]"]), (3, []), (4, []), (5, []), (6, [])],
 )
 def test_each_format_resumes(scenes, tmp_path, version, settings, device):
     shutil.copy(DATA / f"format_{version}.pth", tmp_path / "model_final.pth")
@@ -61,6 +61,15 @@ def test_a_resumed_step_does_not_depend_on_how_the_moments_lie_in_memory(scenes,
         results.append(load(output / "model_final.pth")["training"]["model"])
     tolerance = 0 if device == "cpu" else 1e-5  # A GPU sums in any order.
     torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("version", "flags", "resolution"), [(5, [], None), (6, [], None), (6, ["--resume"], 0.3)])
+def test_fine_tuning_adds_sizes_and_measures_the_resolution_anew(scenes, tmp_path, version, flags, resolution):
+    shutil.copy(DATA / f"format_{version}.pth", start := tmp_path / ("model_final.pth" if flags else "start.pth"))
+    settings = ["train.max_iter=151" if flags else f"train.init_checkpoint={start}", "dataset.eval=null"]
+    assert main(train_arguments(scenes, tmp_path, *TINY, *settings, flags=flags)) == 0
+    model = load_model(tmp_path / "model_final.pth")
+    assert (model.density_pass.size_head.weight.any(), model.preprocessing.resolution) == (True, resolution)
 
 
 def test_ns_config_takes_an_earlier_ns_parts_and_length_unless_they_are_set():

@@ -65,7 +65,7 @@ def test_levels_span_all_three_bands(tmp_path, images):
 
 def record(*sides, pixels=1000):
     """An image with a square object of each side."""
-    boxes = [{"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS} for side in sides]
+    boxes = [{"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS, "category_id": 0} for side in sides]
     return {"file_name": "a.png", "height": pixels, "width": pixels, "annotations": boxes}
 
 
@@ -98,13 +98,34 @@ def test_a_resumed_run_keeps_its_length(override):
     assert again.train.max_iter == first.train.max_iter
 
 
-def test_rare_objects_are_found_and_large_ones_get_a_warning(monkeypatch):
+def test_rare_objects_are_found_and_large_ones_are_shrunk_or_else_get_a_warning(monkeypatch):
     monkeypatch.setattr("dome_detr_d2.config.autoconfig.logger.warning", (warnings := []).append)
     records = [record(), record(6)] * 2000
     cfg = resolved(records)
     assert (cfg.model.queries.anchor_size, warnings) == (6, [])
-    fitted(900)
+    assert (fitted(900).dataset.object_sizes, warnings) == ([76.8], [])
+    fitted(900, overrides=["dataset.object_sizes=null"])
     assert "3 objects larger than a crop of 256 px" in warnings[0]
+
+
+def test_sizes_are_measured_at_the_usual_resolution(tmp_path):
+    records = []
+    for metres in (0.1, 0.3, 0.3, 0.6):
+        path = tmp_path / f"{metres}.tif"
+        write_geotiff(path, np.zeros((9, 9, 3), np.uint8), transform=(metres, 0, 5e5, 0, -metres, 5e6))
+        records.append(record(6 / metres) | {"file_name": path})
+    for overrides, resolution, size in [([], 0.3, 20), (["dataset.resolution=0.6"], 0.6, 10)]:
+        cfg = resolved(records, overrides)
+        assert cfg.model.preprocessing.resolution == cfg.dataloader.train.mapper.resolution == resolution
+        assert (*cfg.dataset.object_sizes, cfg.model.queries.anchor_size) == pytest.approx([size, size], abs=0.1)
+    assert resolved(records, ["dataset.resolution=null"]).model.preprocessing.resolution is None
+    assert resolved(records + [record(20)] * 4).model.preprocessing.resolution is None
+
+
+@pytest.mark.parametrize("setting", ["object_sizes=[5,5]", "object_sizes=[0]", "object_sizes=5", "resolution=fine"])
+def test_wrong_scale_settings_are_refused(setting):
+    with pytest.raises(UserError, match=setting.partition("=")[0]):
+        fitted(20, overrides=[f"dataset.{setting}"])
 
 
 @pytest.mark.parametrize(("photos", "times"), [(0, 1), (4, 1), (12, 3)])

@@ -11,7 +11,7 @@ from dome_detr_d2 import Predictor, load_model
 from dome_detr_d2.cli import main
 from dome_detr_d2.data.datasets.records import make_annotation
 from dome_detr_d2.data.scenes import make_scene
-from dome_detr_d2.engine.calibration import choose_threshold
+from dome_detr_d2.engine.calibration import choose_threshold, choose_tolerance
 from dome_detr_d2.evaluation.coverage import coverage
 from dome_detr_d2.modeling import DensityPass
 from dome_detr_d2.modeling.structures import Targets
@@ -46,6 +46,20 @@ def test_the_threshold_keeps_every_classs_objects_or_is_zero(common, rare, thres
     classes = np.repeat([0, 1], [len(common), len(rare)])
     assert choose_threshold(np.array(common + rare), classes, {0}) == pytest.approx(threshold)
     assert choose_threshold(np.array(common + rare), classes, {0, 2}) == 0
+
+
+@pytest.mark.parametrize(("errors", "tolerance"), [([], 0.35), ([0.1] * 97 + [2] * 3, 0.35), ([0, -0.8] * 20, 0.8)])
+def test_a_pass_that_misjudges_sizes_gets_a_wider_tolerance(errors, tolerance):
+    assert choose_tolerance(np.array(errors)) == pytest.approx(tolerance)
+
+
+def test_the_size_loss_is_each_cells_error_by_its_objects_weight():
+    network = DensityPass(channels=4, sizes=True)
+    corners = torch.tensor([[7.0, 9, 10, 12], [16, 0, 64, 32]])  # They reach 2 and 24 cells.
+    objects = Instances((32, 64), gt_boxes=Boxes(corners), gt_classes=torch.tensor([0, 0]))
+    arguments = torch.rand(1, 3, 32, 64), Targets.from_instances([objects], (32, 64), torch.device("cpu"))
+    added = network.loss(*arguments, torch.tensor([[-1.0, 2.0]])) - network.loss(*arguments)
+    assert added.item() == pytest.approx((16 * 1 + 24 * 2) / 32)
 
 
 def test_coverage_counts_an_overlap_once_and_the_objects_outside():

@@ -140,7 +140,7 @@ def test_finite_weights_that_give_nan_are_refused(checkpoint, tmp_path):
     next(tensor for key, tensor in checkpoint.weights.items() if key.endswith("running_var")).fill_(-1)
     write_checkpoint(checkpoint, broken := tmp_path / "broken.pth")
     with pytest.raises(UserError, match=r"broken\.pth gives NaN"):
-        Predictor(broken)(np.zeros((50, 50, 3), np.uint8))
+        Predictor(broken, exhaustive=True)(np.zeros((50, 50, 3), np.uint8))
 
 
 def test_each_source_prevails_over_those_after_it_and_the_given_config_stays(checkpoint, tmp_path):

@@ -326,11 +326,38 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("version", [1, 2, 3])
+def test_an_export_tells_sizes_as_its_checkpoint_does(dynamic, calibrated, runtime):
+    exported, reference = (x.network.scanner for x in (Predictor(dynamic, runtime=runtime), Predictor(calibrated)))
+    maps = reference(image := make_scene(7, 150, 210, 20).image)
+    np.testing.assert_allclose(exported(image), maps, atol=1e-4)
+    assert (exported.tolerance, np.ptp(maps[1]) > 0.1) == (reference.tolerance, True)
+
+
+@pytest.mark.parametrize("model", [CHECKPOINTS / "format_6.pth", STORED.with_stem("format_4")], ids=lambda x: x.suffix)
+def test_the_command_resamples_to_the_stored_resolution_and_names_a_file_beyond_it(model, tmp_path, capsys):
+    image = make_scene(7, 96, 96, 20).image
+    for name, metres, pixels in [
+        ("own", 0.3, image),
+        ("fine", 0.1, image.repeat(3, 0).repeat(3, 1)),
+        ("far", 2, image),
+    ]:
+        write_geotiff(tmp_path / f"in/{name}.tif", pixels, transform=(metres, 0, 5e5, 0, -metres, 5e6))
+    for options, zoom in [([], 3), (["--scale=1"], 1)]:
+        assert (
+            main(["predict", str(model), str(tmp_path / "in"), f"--output={tmp_path}", "--threshold=0", *options]) == 0
+        )
+        found, said = read_json(tmp_path / "detections.json"), "".join(capsys.readouterr())
+        own, fine = (np.median([x["bbox"][2] for x in found if x["file_name"] == f"{k}.tif"]) for k in ("own", "fine"))
+        assert fine / own == pytest.approx(zoom, rel=0.35)
+        assert ("far.tif: its pixels are 6.7 times as coarse" in said, "(1 beyond" in said) == (not options,) * 2
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_format_gives_its_checkpoints_detections(runtime, version):
     found = Predictor(STORED.with_stem(f"format_{version}"), score_threshold=0, runtime=runtime)(
         CHECKPOINTS / "scene.png"
     )[:5]
-    expected = read_json(CHECKPOINTS / "format_1.json" if version < 3 else STORED.with_name("format_3.json"))
+    expected = read_json(CHECKPOINTS / "format_1.json" if version < 3 else STORED.with_name(f"format_{version}.json"))
     assert found.pred_classes.tolist() == expected["classes"]
     torch.testing.assert_close(found.pred_boxes.tensor, torch.tensor(expected["boxes"]), atol=0.05, rtol=0)

@@ -32,8 +32,8 @@ def true_maps(pixels):
 class OneScale(Oracle):
     """Like a trained model, it takes pieces of a large object for objects, and misses small ones."""
 
-    def __init__(self, threshold=0.1, tells_sizes=True):
-        super().__init__(scanner=Scanner(true_maps, threshold, tells_sizes))
+    def __init__(self, threshold=0.1, tolerance=0.35):
+        super().__init__(scanner=Scanner(true_maps, threshold, tolerance))
 
     def __call__(self, tiles):
         found = super().__call__(np.stack([1 + pieces(tile)[..., None] for tile in tiles]))
@@ -72,12 +72,16 @@ def test_an_image_is_zoomed_until_its_objects_have_the_known_size(side, exhausti
 
 @pytest.mark.parametrize("threshold", [0, 0.1])
 def test_small_objects_and_one_larger_than_a_tile_come_out_of_one_image_with_full_progress(threshold):
-    truth = np.vstack([squares(16, 6), [[500, 450, 756, 706]], squares(7, 2, origin=420)])
+    truth = np.vstack([squares(16, 6), [[500, 450, 756, 706]], squares(6, 2, origin=420)])
     detector, shares = TiledDetector(OneScale(threshold), CROPS), []
     detector.on_progress = shares.append
     mixed, empty = detector([picture(truth), picture([], (90, 90))])
     assert_finds(mixed, truth)
     assert (mixed["scale"], empty["scale"], len(empty["instances"]), sum(shares)) == (1, 1, 0, pytest.approx(2))
+
+
+def test_an_image_within_the_tolerance_keeps_its_pixels():
+    assert next(TiledDetector(OneScale(tolerance=0.5), CROPS)([picture(squares(22))]))["scale"] == 1
 
 
 def test_a_given_scale_prevails_over_the_resolution_and_the_sizes():
@@ -104,7 +108,7 @@ def test_a_scale_out_of_range_is_refused(scale):
 )
 def test_a_stated_resolution_is_undone_and_boxes_stay_in_the_files_pixels(tmp_path, crs, transform, zoom):
     write_geotiff(tmp_path / "a.tif", picture(truth := squares(16) * (zoom * 2)), crs, transform)
-    (output,) = TiledDetector(OneScale(tells_sizes=False), AT_30_CM)([Source.open(tmp_path / "a.tif", AT_30_CM)])
+    (output,) = TiledDetector(OneScale(tolerance=None), AT_30_CM)([Source.open(tmp_path / "a.tif", AT_30_CM)])
     assert_finds(output, truth)
     assert output["scale"] == pytest.approx(np.prod(zoom) ** -0.5, rel=0.01)
 

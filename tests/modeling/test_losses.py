@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -54,15 +55,18 @@ def test_every_query_on_an_object_is_matched_and_each_object_gets_its_best(devic
 @torch.no_grad()
 def test_dense_supervision_equals_a_calculation_by_hand(device):
     """With zeroed heads every token scores one half and keeps its anchor: 16 px on the finest level."""
-    selector = make_model(config="custom/dome_t").queries
+    selector = make_model("model.queries.paqi=null", config="custom/dome_t").queries
     for parameter in (*selector.class_head.parameters(), *selector.box_head.parameters()):
         parameter.zero_()
     pyramid = Pyramid([torch.randn(2, 64, 64 // s, 96 // s).to(device) for s in (4, 8, 16, 32)], (64, 96), None, None)
     objects = [training_input(corners)["instances"] for corners in ([[35, 10, 51, 26]], [])]
-    sums = DenseSupervision(tokens=2)(selector, pyramid, Targets.from_instances(objects, (64, 96), device), focal=True)
+    outputs = SimpleNamespace(pyramid=pyramid, proposals=selector(pyramid))
+    sums = DenseSupervision(tokens=2)(selector, outputs, Targets.from_instances(objects, (64, 96), device), focal=True)
 
     overlaps = [15 / 17, 13 / 19]  # The anchors 1 px to the left and 3 px to the right.
-    negatives = 2 * 3 * (384 + 96 + 24 + 6) - 2
+    negatives = (
+        2 * 3 * math.ceil((384 + 96 + 24 + 6) / 8) + 2 * 2
+    )  # Each image's hardest, and the pairs' other classes.
     assert sums["pairs"] == 2
     assert sums["l1"].item() == pytest.approx(4 / 96, rel=1e-4)
     assert sums["giou"].item() == pytest.approx(2 - sum(overlaps), rel=1e-4)

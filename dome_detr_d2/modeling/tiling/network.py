@@ -50,7 +50,9 @@ class TorchNetwork:
         self.query_budget = model.queries.budget
         self.scanner = None
         if (own := model.density_pass) is not None:
-            self.scanner = Scanner(self._maps, own.threshold.item(), own.size_head is not None)
+            self.scanner = Scanner(
+                self._maps, own.threshold.item(), own.size_head.tolerance.item() if own.size_head else None
+            )
 
     def __call__(self, tiles: np.ndarray) -> RawOutputs:
         return self._detect(self.to_device(tiles), None)

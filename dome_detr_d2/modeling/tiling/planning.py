@@ -27,12 +27,12 @@ class Scanner:
     Attributes:
         maps: the pass: from RGB pixels (height, width, 3) to each cell's density and size (2, rows, columns).
         threshold: the density from which a place is looked at. 0 looks everywhere.
-        tells_sizes: if not, all sizes are 0.
+        tolerance: as `SizeHead` has it. None if the pass tells no sizes, which are then 0.
     """
 
     maps: Callable[[np.ndarray], np.ndarray]
     threshold: float
-    tells_sizes: bool = False
+    tolerance: float | None = None
 
     def __call__(self, image: Readable) -> np.ndarray:
         """The maps of an image of any size. Blocks overlap by what a cell sees, so they have no seams."""
@@ -46,7 +46,7 @@ class Scanner:
     def if_useful(self, exhaustive: bool) -> "Scanner | None":
         """An `exhaustive` search needs it for the sizes alone."""
         scanner = replace(self, threshold=0.0) if exhaustive else self
-        return scanner if scanner.threshold > 0 or scanner.tells_sizes else None
+        return scanner if scanner.threshold > 0 or scanner.tolerance is not None else None
 
 
 @dataclass

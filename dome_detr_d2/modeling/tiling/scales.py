@@ -18,26 +18,20 @@ from ..density_pass import CELL
 MOST_ZOOM = 4.0
 SMALLEST_SIZE = -1.4  # Enlarging brings no detail, and below this too little is left.
 
-_SURE = 0.3  # The density from which a cell's size counts.
+SURE = 0.3  # The density from which a cell's size counts.
 _LEAST_WEIGHT = 2.0  # About one small object.
-_NEAR = 0.35  # An image that is this near the usual size keeps its own pixels.
 _COVERED = 1.25  # A level serves the sizes that are this near it.
 _SAME_OBJECT_IOU = 0.5
 
 
 def typical_size(density: np.ndarray, sizes: np.ndarray) -> float | None:
     """The median over the objects in the density pass's maps, or None if it sees too little."""
-    sure = density >= _SURE
+    sure = density >= SURE
     own = sizes[sure]
     weights = density[sure] * 2.0**-own  # A larger object has more cells, and no more say.
     if not weights.sum() >= _LEAST_WEIGHT:
         return None
     return float(np.quantile(own, 0.5, weights=weights, method="inverted_cdf"))
-
-
-def main_level(density: np.ndarray, sizes: np.ndarray) -> float:
-    size = typical_size(density, sizes) or 0.0
-    return size if abs(size) > _NEAR else 0.0
 
 
 def further_levels(density: np.ndarray, sizes: np.ndarray, main: float) -> list[tuple[float, np.ndarray]]:

@@ -15,7 +15,7 @@ from ..density_pass import CELL
 from .grid import Layout
 from .planning import Planner, Scanner
 from .preprocessing import Preprocessing
-from .scales import MOST_ZOOM, SMALLEST_SIZE, further_levels, main_level, merge_levels
+from .scales import MOST_ZOOM, SMALLEST_SIZE, SURE, further_levels, merge_levels, typical_size
 
 _SCALES = (1 / 64, 8)
 _RESCAN = 0.75
@@ -97,21 +97,23 @@ class Viewfinder:
 
     def _views(self, pixels: Pixels, zoom: np.ndarray, is_stated: bool) -> Views:
         image, settings, scanner = Zoomed(pixels, zoom), self.planner.preprocessing, self.scanner
-        zooms = scanner and scanner.tells_sizes and self.scale is None and not settings.stretch
-        if scanner is None or not (zooms or (scanner.threshold > 0 and settings.may_skip)):
+        tolerance = scanner.tolerance if scanner and self.scale is None and not settings.stretch else None
+        if scanner is None or (tolerance is None and not (scanner.threshold > 0 and settings.may_skip)):
             return Views(image, [View(image, self.planner(image.shape))])
         density, sizes = scanner(image)
-        main = main_level(density, sizes) if zooms and not is_stated else 0.0
-        if abs(main) > _RESCAN:  # The pass, too, is at its best near the usual size.
-            density, sizes = scanner(image := Zoomed(pixels, zoom * 2**-main))
-            main = main_level(density, sizes)
+        main = typical_size(density, sizes) if tolerance is not None and not is_stated else None
+        if main is None or tolerance is None or abs(main) <= tolerance:
+            main = 0.0
+        elif abs(main) > _RESCAN:  # The pass, too, is at its best near the known size.
+            density, sizes = scanner(image := Zoomed(pixels, np.minimum(zoom * 2**-main, MOST_ZOOM)))
+            main = typical_size(density, sizes) or 0.0
 
         def view(level: float, density: np.ndarray, threshold: float) -> View:
             shown = Zoomed(pixels, (image.zoom * 2**-level).clip(max=MOST_ZOOM) if level else image.zoom)
             return View(shown, self.planner(shown.shape, _resampled(density, image, shown), threshold), level)
 
-        further = further_levels(density, sizes, main) if zooms else []
-        others = [view(level, own, scanner.threshold or 0.1) for level, own in further]
+        further = further_levels(density, sizes, main) if tolerance is not None else []
+        others = [view(level, own, scanner.threshold or SURE) for level, own in further]
         return Views(image, [view(main, density, scanner.threshold), *others], sizes)
 
 
