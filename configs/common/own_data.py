@@ -29,7 +29,7 @@ dataloader.train.mapper.update(
     resolution="${oc.select:dataset.resolution,null}",
     object_sizes="${oc.select:dataset.object_sizes,null}",
     jitter=auto(1.5),
-    patchwork=0.7,
+    patchwork=auto(0.7),
     cached_images=auto(0),
 )
 dataloader.train.mapper.band_selection = dataloader.test.band_selection = "${model.preprocessing}"

@@ -30,6 +30,7 @@ CORE_QUERIES, MOST_QUERIES = "model.queries.num_queries", "model.queries.paqi.ma
 _CROP, _ANCHOR = "dataset.crop_size", "model.queries.anchor_size"
 _RESOLUTION, _OBJECT_SIZES, _TELLS_SIZES = "dataset.resolution", "dataset.object_sizes", "model.density_pass.sizes"
 _JITTER, _JITTER_AT_KNOWN_SCALE = "dataloader.train.mapper.jitter", 1.1
+_PATCHWORK, _FULL_CROP = "dataloader.train.mapper.patchwork", 8  # With so many objects, patches only cut more.
 _LARGEST_USUAL = 0.3  # As a share of the crop. A class of larger objects is shrunk to this.
 _CACHED_IMAGES = "dataloader.train.mapper.cached_images"
 _IMAGES_TO_SAMPLE = 50
@@ -84,14 +85,18 @@ def autoconfigure(cfg: DictConfig, dataset: Splits) -> None:
         offer(cfg, {_CROP: _crop_size(sides), _ANCHOR: _anchor_size(sides)})
         if OmegaConf.select(cfg, _TELLS_SIZES) and not cfg.model.preprocessing.stretch:
             sizes = statistics.usual_sizes(labelled, len(dataset.classes))
-            offer(cfg, {_OBJECT_SIZES: sizes.clip(1, _LARGEST_USUAL * cfg.dataset.crop_size).round(1).tolist()})
+            largest = _LARGEST_USUAL * cfg.dataset.crop_size
+            if _OBJECT_SIZES in keys and (large := np.compress(sizes > 2 * largest, dataset.classes.names).tolist()):
+                logger.warning(f"The classes {large} are learnt shrunk, so only a model that zooms will find them.")
+            offer(cfg, {_OBJECT_SIZES: sizes.clip(1, largest).round(1).tolist()})
     if cfg.dataset.get("object_sizes") is not None:
         _check_object_sizes(cfg.dataset.object_sizes, dataset.classes)
     elif "crop_size" in cfg.dataset:
         for line in statistics.oversized_objects(dataset.train, cfg.dataset.crop_size).lines():
             logger.warning(line)
-    if CORE_QUERIES in keys or MOST_QUERIES in keys:
-        crowd, usual = statistics.crowd_size(labelled, cfg.dataset.crop_size), _candidates(cfg)
+    if keys.keys() & {CORE_QUERIES, MOST_QUERIES, _PATCHWORK}:
+        (neighbours, crowd), usual = statistics.crowds(labelled, cfg.dataset.crop_size), _candidates(cfg)
+        offer(cfg, {_PATCHWORK: 0.0} if neighbours >= _FULL_CROP else {})
         most = max(min(10 * math.ceil(_QUERIES_PER_OBJECT * crowd / 10), _QUERY_LIMIT), usual)
         offer(cfg, query_budget(cfg, math.ceil(cfg.model.queries.num_queries * most / usual), most))
     if "train.max_iter" in keys:

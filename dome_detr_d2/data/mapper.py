@@ -1,8 +1,8 @@
 """From a dataset dict to the model's input."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -67,9 +67,7 @@ class TrainingMapper:
     ) -> None:
         self.band_selection = band_selection
         self.density_target = DENSITY_TARGETS[absolute_density]
-        self._read_cached = (
-            lru_cache(cached_images)(partial(_to_keep, band_selection=band_selection)) if cached_images else None
-        )
+        self.cached_images = cached_images
         self.augmentations = T.AugmentationList(list(augmentations))
         self.crop = next((first for first in augmentations[:1] if isinstance(first, ObjectCrop)), None)
 
@@ -83,8 +81,15 @@ class TrainingMapper:
     def augment(self, record: Record, step: Step) -> Sample:
         return self.transform(self.read(record), step, record["file_name"])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_read_cached"}
+
+    @cached_property
+    def _read_cached(self) -> Callable[[str], Pixels]:
+        return lru_cache(self.cached_images)(partial(_to_keep, band_selection=self.band_selection))
+
     def read(self, record: Record) -> Sample:
-        image = self._read_cached(record["file_name"]) if self._read_cached else None
+        image = self._read_cached(record["file_name"]) if self.cached_images else None
         return read_sample(record, self.band_selection, image)
 
     def transform(self, sample: Sample, step: Step, name: str) -> Sample:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,7 @@ class ZoomingMapper(TrainingMapper):
         self.object_sizes = None if object_sizes is None else np.array(object_sizes, float)
         self.jitter = np.log2(jitter)
         self.patchwork = patchwork
-        self._resolution_of = cache(ground_resolution)
+        self._zooms: dict[str, np.ndarray] = {}
 
     def map(self, record: Record, step: Step) -> dict[str, Any]:
         own = self.read(record)
@@ -64,7 +63,7 @@ class ZoomingMapper(TrainingMapper):
         def crop(zoom: Callable[[Sample], Sample]) -> Sample:
             def patch() -> Sample:
                 other = step.draw_record()
-                return zoom(own if other == record else self.read(other))
+                return zoom(own if _is_same(other, record) else self.read(other))
 
             if self.crop is not None and np.random.rand() < self.patchwork:
                 return self.transform(patchwork(zoom(own), patch, self.crop.size), step, record["file_name"])
@@ -78,8 +77,9 @@ class ZoomingMapper(TrainingMapper):
         return item
 
     def read(self, record: Record) -> Sample:
-        stated = self._resolution_of(record["file_name"]) if self.resolution else None
-        return super().read(record).zoomed(zoom_to(self.resolution, stated))
+        if (name := record["file_name"]) not in self._zooms:
+            self._zooms[name] = zoom_to(self.resolution, ground_resolution(name) if self.resolution else None)
+        return super().read(record).zoomed(self._zooms[name])
 
     def _for_detector(self, sample: Sample) -> Sample:
         octaves = _perhaps(_ZOOMED_SHARE, -self.jitter, self.jitter) - _one_of(self._sizes(sample))
@@ -101,6 +101,10 @@ def true_sizes(sample: Sample, object_sizes: np.ndarray) -> np.ndarray:
     sides = sample.boxes[:, 2:] - sample.boxes[:, :2]
     octaves = np.log2(np.sqrt(sides.prod(1)) / object_sizes[sample.classes])
     return octaves - octaves.clip(*_COMMON)
+
+
+def _is_same(a: Record, b: Record) -> bool:
+    return all(a.get(key) == b.get(key) for key in ("file_name", "image_id"))
 
 
 def _one_of(sizes: np.ndarray) -> float:

@@ -38,7 +38,7 @@ def calibrate(
     for record in records[comm.get_rank() :: comm.get_world_size()]:
         with suppress(UnreadableImage):  # The evaluation names it.
             sample = read_sample(record, model.preprocessing)
-            sample = sample.zoomed(zoom_to(resolution, ground_resolution(record["file_name"]) if resolution else None))
+            sample = sample.zoomed(zoom_to(resolution, ground_resolution(record["file_name"])))
             density, sizes = scan(sample.image)
             peaks += [(k, density[cells_of(box)].max()) for k, box in zip(sample.classes, sample.boxes, strict=True)]
             if object_sizes and 2 * np.count_nonzero(true_sizes(sample, np.array(object_sizes))) <= len(sample.boxes):
@@ -52,7 +52,13 @@ def calibrate(
 
 def choose_tolerance(errors: np.ndarray) -> float:
     """From the sizes that the pass gives images that need no zoom. Nearly all of those must keep their pixels."""
-    return max(float(np.quantile(np.abs(errors), 1 - _ZOOMED_IN_ERROR)) if len(errors) else 0, LEAST_TOLERANCE)
+    tolerance = float(np.quantile(np.abs(errors), 1 - _ZOOMED_IN_ERROR, method="lower")) if len(errors) else 0
+    if not tolerance > LEAST_TOLERANCE:
+        return LEAST_TOLERANCE
+    logger.info(
+        f"The density pass misjudges sizes, so images within {2**tolerance:.2f} times the scale are not zoomed."
+    )
+    return tolerance
 
 
 def choose_threshold(scores: np.ndarray, classes: np.ndarray, known: set[int]) -> float:

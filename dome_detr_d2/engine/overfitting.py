@@ -48,7 +48,7 @@ def warn_of_overfitting(
 
 
 def training_ap50(model: DomeDETR, records: Sequence[Record], classes: Classes) -> float:
-    detector = TiledDetector(TorchNetwork(model, "tf32"), model.preprocessing)
+    detector = TiledDetector(TorchNetwork(model, "tf32"), model.preprocessing, model.exhaustive, model.scale)
     truth: list[Record] = []
     found = []
     for record in spread_over(list(filter(objects_of, records)), _IMAGES):

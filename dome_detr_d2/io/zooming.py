@@ -15,13 +15,14 @@ Readable: TypeAlias = "Pixels | Zoomed"
 _FILTER, _FILTER_RADIUS = Image.Resampling.BICUBIC, 2  # Pillow's is antialiased, and takes a box of any fractions.
 _PIXELS_AT_ONCE = 2**24  # Of the source, so that a strip of a much smaller image needs no more memory than it holds.
 _SAME_RESOLUTION = 0.03
+MOST_ZOOM = 4.0  # Unless the user asks for more.
 
 
 def zoom_to(wanted: float | None, resolution: np.ndarray | None) -> np.ndarray:
     """The zoom (across, down) from pixels of `resolution` metres to those `wanted`. It is 1 if either is unknown."""
     if wanted is None or resolution is None or np.allclose(resolution, wanted, rtol=_SAME_RESOLUTION, atol=0):
         return np.ones(2)
-    return resolution / wanted
+    return np.minimum(resolution / wanted, MOST_ZOOM)
 
 
 class Zoomed:

@@ -1,5 +1,7 @@
 """Resampled images, and the training crops that are made of them."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -61,12 +63,13 @@ def record_of(path, side, metres=None, colour=(255, 0, 0)):
         write_geotiff(path, image, transform=(metres, 0, 5e5, 0, -metres, 5e6))
     else:
         Image.fromarray(image).save(path)
-    return {"file_name": str(path), "annotations": [make_annotation([start, start, side, side], 0)]}
+    return {"file_name": str(path), "annotations": [make_annotation(np.array([start, start, side, side]), 0)]}
 
 
 def items_of(records, steps_per_image=1, **settings):
-    settings = {"resolution": None, "object_sizes": [16], "jitter": 1.3, "patchwork": 0} | settings
+    settings = {"resolution": None, "object_sizes": [16], "jitter": 1.3, "patchwork": 0, "cached_images": 2} | settings
     mapper = ZoomingMapper(augmentations=[ObjectCrop(size=160, around_objects=1)], **settings)
+    mapper = pickle.loads(pickle.dumps(mapper))  # As a stock loader's spawned workers get it.
     loader = TrainLoader(
         dataset=records, mapper=mapper, total_batch_size=4, num_workers=0, steps_per_image=steps_per_image
     )

@@ -103,9 +103,14 @@ def test_rare_objects_are_found_and_large_ones_are_shrunk_or_else_get_a_warning(
     records = [record(), record(6)] * 2000
     cfg = resolved(records)
     assert (cfg.model.queries.anchor_size, warnings) == (6, [])
-    assert (fitted(900).dataset.object_sizes, warnings) == ([76.8], [])
+    assert fitted(900).dataset.object_sizes == [76.8] and "['car'] are learnt shrunk" in warnings.pop()
     fitted(900, overrides=["dataset.object_sizes=null"])
     assert "3 objects larger than a crop of 256 px" in warnings[0]
+
+
+@pytest.mark.parametrize(("objects", "patchwork"), [(3, 0.7), (12, 0)])
+def test_crops_that_are_full_anyway_are_not_patched(objects, patchwork):
+    assert resolved([record(*[9] * objects)] * 3).dataloader.train.mapper.patchwork == patchwork
 
 
 def test_sizes_are_measured_at_the_usual_resolution(tmp_path):
@@ -116,6 +121,7 @@ def test_sizes_are_measured_at_the_usual_resolution(tmp_path):
         records.append(record(6 / metres) | {"file_name": path})
     for overrides, resolution, size in [([], 0.3, 20), (["dataset.resolution=0.6"], 0.6, 10)]:
         cfg = resolved(records, overrides)
+        assert cfg.dataloader.train.mapper.jitter == 1.1
         assert cfg.model.preprocessing.resolution == cfg.dataloader.train.mapper.resolution == resolution
         assert (*cfg.dataset.object_sizes, cfg.model.queries.anchor_size) == pytest.approx([size, size], abs=0.1)
     assert resolved(records, ["dataset.resolution=null"]).model.preprocessing.resolution is None

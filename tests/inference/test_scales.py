@@ -32,13 +32,15 @@ def true_maps(pixels):
 class OneScale(Oracle):
     """Like a trained model, it takes pieces of a large object for objects, and misses small ones."""
 
+    largest = 24
+
     def __init__(self, threshold=0.1, tolerance=0.35):
         super().__init__(scanner=Scanner(true_maps, threshold, tolerance))
 
     def __call__(self, tiles):
         found = super().__call__(np.stack([1 + pieces(tile)[..., None] for tile in tiles]))
         sides = found.boxes[..., 2:] - found.boxes[..., :2]
-        found.boxes[..., 2:] = found.boxes[..., :2] + sides.clamp(max=24)
+        found.boxes[..., 2:] = found.boxes[..., :2] + sides.clamp(max=self.largest)
         return found._replace(scores=found.scores * (sides.amax(2) >= 12))
 
 
@@ -78,6 +80,21 @@ def test_small_objects_and_one_larger_than_a_tile_come_out_of_one_image_with_ful
     mixed, empty = detector([picture(truth), picture([], (90, 90))])
     assert_finds(mixed, truth)
     assert (mixed["scale"], empty["scale"], len(empty["instances"]), sum(shares)) == (1, 1, 0, pytest.approx(2))
+
+
+def test_one_large_object_does_not_outvote_a_few_small_ones():
+    truth = np.vstack([squares(16, 2), [[200, 200, 328, 328]]])
+    (output,) = TiledDetector(OneScale(), CROPS)([picture(truth)])
+    assert_finds(output, truth)
+    assert output["scale"] == 1
+
+
+def test_a_further_zoom_takes_no_object_from_the_first_that_it_does_not_look_at():
+    class Wider(OneScale):
+        largest = 40
+
+    truth = np.vstack([squares(16, 6), [[600, 20, 636, 56]], [[600, 800, 642, 842]]])
+    assert_finds(next(TiledDetector(Wider(), CROPS)([picture(truth)])), truth)
 
 
 def test_an_image_within_the_tolerance_keeps_its_pixels():

@@ -64,14 +64,16 @@ def oversized_objects(records: Sequence[Record], crop_size: int) -> Problems:
     return problems if problems.counts.total() > (1 - FITTING_SHARE) * total else Problems()
 
 
-def crowd_size(records: Sequence[Record], side: int) -> int:
-    """The number of objects in a square of `side` px that only the most crowded 1% of the images exceed."""
-    peaks = []
+def crowds(records: Sequence[Record], side: int) -> tuple[float, int]:
+    """The objects in a square of `side` px around one: in the median image, and in the most crowded 1% at the peak."""
+    counts = []
     for boxes in _sampled_boxes(records):
         centres = boxes[:, :2] + boxes[:, 2:] / 2
         places = spread_over(centres, _MOST_PLACES)
-        peaks.append(KDTree(centres).query_ball_point(places, side / 2, p=np.inf, return_length=True).max())
-    return int(np.quantile(peaks or [0], 0.99, method="higher"))
+        own = KDTree(centres).query_ball_point(places, side / 2, p=np.inf, return_length=True)
+        counts.append((own.mean(), own.max()))
+    means, peaks = np.transpose(counts or [(0, 0)])
+    return float(np.median(means)), int(np.quantile(peaks, 0.99, method="higher"))
 
 
 def _sampled_boxes(records: Sequence[Record]) -> list[np.ndarray]:

@@ -143,7 +143,7 @@ class TiledDetector:
                 "num_queries": sum(result.num_queries for result in by_view),
                 "num_windows": sum(result.num_windows for result in by_view),
                 "looked_at": np.vstack([view.layout.cores / (view.image.shape[1::-1] * 2) for view in own.views]),
-                "scale": float(np.sqrt(own.views[0].image.zoom.prod())),
+                "scale": own.scale,
                 "doubt": own.doubt,
             }
 

@@ -15,7 +15,6 @@ from ...ops.boxes import iou
 from ...structures.detections import Detections
 from ..density_pass import CELL
 
-MOST_ZOOM = 4.0
 SMALLEST_SIZE = -1.4  # Enlarging brings no detail, and below this too little is left.
 
 SURE = 0.3  # The density from which a cell's size counts.
@@ -28,9 +27,9 @@ def typical_size(density: np.ndarray, sizes: np.ndarray) -> float | None:
     """The median over the objects in the density pass's maps, or None if it sees too little."""
     sure = density >= SURE
     own = sizes[sure]
-    weights = density[sure] * 2.0**-own  # A larger object has more cells, and no more say.
-    if not weights.sum() >= _LEAST_WEIGHT:
+    if not (density[sure] * 2.0**-own).sum() >= _LEAST_WEIGHT:
         return None
+    weights = density[sure] * 4.0**-own  # A larger object has more cells, and no more say.
     return float(np.quantile(own, 0.5, weights=weights, method="inverted_cdf"))
 
 
@@ -52,7 +51,9 @@ def merge_levels(found: list[Detections], levels: list[float], sizes: np.ndarray
     every = Detections.join([replace(own, images=np.full(len(own), i)) for i, own in enumerate(found)])
     column, row = ((every.boxes[:, :2] + every.boxes[:, 2:] / 2) // CELL).astype(int).T
     distances = np.abs(sizes[row.clip(0, len(sizes) - 1), column.clip(0, sizes.shape[1] - 1)] - np.c_[levels])
-    every = every[distances[every.images, np.arange(len(every))] <= distances.min(0) + _COVERED / 2]
+    every = every[
+        distances[every.images, np.arange(len(every))] <= np.maximum(distances.min(0) + _COVERED / 2, _COVERED)
+    ]
     return _without_duplicates(every[np.argsort(-every.scores, kind="stable")])
 
 

@@ -9,13 +9,13 @@ from ...errors import UserError
 from ...io.files import PathLike
 from ...io.georeference import ground_resolution
 from ...io.images import Pixels, open_image
-from ...io.zooming import Zoomed, zoom_to
+from ...io.zooming import MOST_ZOOM, Zoomed, zoom_to
 from ...structures.detections import Detections
 from ..density_pass import CELL
 from .grid import Layout
 from .planning import Planner, Scanner
 from .preprocessing import Preprocessing
-from .scales import MOST_ZOOM, SMALLEST_SIZE, SURE, further_levels, merge_levels, typical_size
+from .scales import SMALLEST_SIZE, SURE, further_levels, merge_levels, typical_size
 
 _SCALES = (1 / 64, 8)
 _RESCAN = 0.75
@@ -61,6 +61,10 @@ class Views:
     sizes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
     doubt: str | None = None
 
+    @property
+    def scale(self) -> float:
+        return float(np.sqrt(self.views[0].image.zoom.prod()))
+
     def merge(self, found: list[Detections]) -> Detections:
         """From each view's detections, in its own pixels, to the image's, in its own."""
         zoom = self.scanned.zoom
@@ -85,13 +89,16 @@ class Viewfinder:
             raise UserError(f"The scale must be from 1/{1 / _SCALES[0]:g} to {_SCALES[1]}; got {self.scale}.")
 
     def __call__(self, source: Source) -> Views:
-        settings = self.planner.preprocessing
-        is_stated = self.scale is None and settings.resolution is not None and source.resolution is not None
-        zoom = zoom_to(settings.resolution, source.resolution) if is_stated else np.full(2, self.scale or 1.0)
-        views = self._views(source.pixels, zoom.clip(max=MOST_ZOOM) if is_stated else zoom, is_stated)
-        needed = np.sqrt(zoom.prod()) if is_stated else np.sqrt(views.views[0].image.zoom.prod())
-        if self.scale is None and needed > _MOST_ZOOM_FOR_DETAIL:
-            cause = f"pixels are {needed:.1f} times as coarse as" if is_stated else "objects seem far smaller than"
+        wanted, stated = self.planner.preprocessing.resolution, source.resolution
+        if self.scale is not None:
+            return self._views(source.pixels, np.full(2, self.scale), is_stated=True)
+        views = self._views(source.pixels, zoom_to(wanted, stated), wanted is not None and stated is not None)
+        if wanted is not None and stated is not None:
+            needed = np.sqrt(stated.prod()) / wanted
+            cause = f"pixels are {needed:.1f} times as coarse as"
+        else:
+            needed, cause = views.scale, "objects seem far smaller than"
+        if needed > _MOST_ZOOM_FOR_DETAIL:
             views.doubt = f"{source.name}: its {cause} those in training, so many objects may be missed."
         return views
 
