@@ -85,13 +85,10 @@ def autoconfigure(cfg: DictConfig, dataset: Splits) -> None:
         offer(cfg, {_CROP: _crop_size(sides), _ANCHOR: _anchor_size(sides)})
         if OmegaConf.select(cfg, _TELLS_SIZES) and not cfg.model.preprocessing.stretch:
             sizes = statistics.usual_sizes(labelled, len(dataset.classes))
-            largest = _LARGEST_USUAL * cfg.dataset.crop_size
-            if _OBJECT_SIZES in keys and (large := np.compress(sizes > 2 * largest, dataset.classes.names).tolist()):
-                logger.warning(f"The classes {large} are learnt shrunk, so only a model that zooms will find them.")
-            offer(cfg, {_OBJECT_SIZES: sizes.clip(1, largest).round(1).tolist()})
+            offer(cfg, {_OBJECT_SIZES: sizes.clip(1, _LARGEST_USUAL * cfg.dataset.crop_size).round(1).tolist()})
     if cfg.dataset.get("object_sizes") is not None:
         _check_object_sizes(cfg.dataset.object_sizes, dataset.classes)
-    elif "crop_size" in cfg.dataset:
+    if "crop_size" in cfg.dataset:
         for line in statistics.oversized_objects(dataset.train, cfg.dataset.crop_size).lines():
             logger.warning(line)
     if keys.keys() & {CORE_QUERIES, MOST_QUERIES, _PATCHWORK}:

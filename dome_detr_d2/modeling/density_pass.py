@@ -69,7 +69,8 @@ class DensityPass(nn.Module):
         x = self.head[0](x + F.interpolate(self.context(x), scale_factor=2))
         logits = self.head[1](x)
         maps = torch.cat([logits, self.size_head(x) if self.size_head else torch.zeros_like(logits)], dim=1)
-        return maps[:, :, : -(-height // CELL), : -(-width // CELL)].float()
+        # Not -(-height // CELL): ONNX rounds a negative quotient towards zero.
+        return maps[:, :, : (height + CELL - 1) // CELL, : (width + CELL - 1) // CELL].float()
 
     def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Each cell's probability and size, both (B, rows, columns)."""

@@ -98,13 +98,12 @@ def test_a_resumed_run_keeps_its_length(override):
     assert again.train.max_iter == first.train.max_iter
 
 
-def test_rare_objects_are_found_and_large_ones_are_shrunk_or_else_get_a_warning(monkeypatch):
+def test_rare_objects_are_found_and_large_ones_are_shrunk_with_a_warning(monkeypatch):
     monkeypatch.setattr("dome_detr_d2.config.autoconfig.logger.warning", (warnings := []).append)
     records = [record(), record(6)] * 2000
     cfg = resolved(records)
     assert (cfg.model.queries.anchor_size, warnings) == (6, [])
-    assert fitted(900).dataset.object_sizes == [76.8] and "['car'] are learnt shrunk" in warnings.pop()
-    fitted(900, overrides=["dataset.object_sizes=null"])
+    assert fitted(900).dataset.object_sizes == [76.8]
     assert "3 objects larger than a crop of 256 px" in warnings[0]
 
 

@@ -125,9 +125,9 @@ def test_no_best_checkpoint_is_chosen_on_a_test_split(scenes, tmp_path):
 POISONED = """
 from detectron2.config import LazyConfig
 from detectron2.utils import comm
-from dome_detr_d2.data.mapper import TrainingMapper
+from dome_detr_d2.data import ZoomingMapper
 
-class Poisoned(TrainingMapper):
+class Poisoned(ZoomingMapper):
     def __call__(self, record, step):
         item = super().__call__(record, step)
         if step.progress >= 0.1 and comm.get_rank() == {rank}:

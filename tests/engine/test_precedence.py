@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from detectron2.structures import BoxMode
 from omegaconf import OmegaConf, ReadonlyConfigError
 
 from dome_detr_d2 import Predictor, UserError
@@ -13,6 +12,7 @@ from dome_detr_d2.checkpoint import read_checkpoint, write_checkpoint
 from dome_detr_d2.cli import main
 from dome_detr_d2.config import Splits, load_config, resolve
 from dome_detr_d2.config.building import build_trained
+from dome_detr_d2.data.datasets.records import make_annotation
 
 from ..helpers import load, resolved, train_arguments, write_geotiff
 
@@ -116,7 +116,7 @@ def test_levels_are_measured_anew_only_if_the_checkpoints_show_nothing(checkpoin
 )
 def test_fine_tuning_keeps_only_a_crop_and_anchors_that_suit_the_data(checkpoint, side, resumes, crop, anchor):
     checkpoint.architecture["queries"]["anchor_size"] = 10.0
-    records = [{"file_name": "a.png", "annotations": [{"bbox": [0, 0, side, side], "bbox_mode": BoxMode.XYWH_ABS}]}]
+    records = [{"file_name": "a.png", "annotations": [make_annotation([0, 0, side, side], 0)]}]
     cfg = resolved(records, [], checkpoint, resumes)
     assert (cfg.dataset.crop_size, cfg.model.queries.anchor_size) == (crop, anchor)
 
@@ -146,7 +146,7 @@ def test_finite_weights_that_give_nan_are_refused(checkpoint, tmp_path):
 def test_each_source_prevails_over_those_after_it_and_the_given_config_stays(checkpoint, tmp_path):
     start = 'from dome_detr_d2.config import load_config\nglobals().update(load_config("custom/dome_n"))\n'
     (tmp_path / "mine.py").write_text(f"{start}dataset.crop_size = 192")
-    box = {"bbox": [0, 0, 3, 3], "bbox_mode": BoxMode.XYWH_ABS}
+    box = make_annotation([0, 0, 3, 3], 0)
     data = Splits(checkpoint.classes, [{"file_name": "a.png", "annotations": [box]}])
     for config, overrides, sources, crop in [
         (tmp_path / "mine.py", ["dataset.crop_size=224"], (data, checkpoint), 224),

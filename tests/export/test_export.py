@@ -113,7 +113,7 @@ def test_the_file_alone_gives_a_frame_of_any_size_the_boxes_of_pytorch_in_tiles(
     frames = [make_scene(seed, *size, 1 + size[0] * size[1] // 1000).image for seed in (1, 2)]
     network = Predictor(calibrated, device="cpu").network
     network.query_budget = 10**3  # So that no tile counts as crowded.
-    detector = TiledDetector(network, Predictor(dynamic).detector.preprocessing)
+    detector = TiledDetector(network, Predictor(dynamic).detector.preprocessing, exhaustive=True, scale=1)
     found = run_alone(dynamic, runtime, frames)
     for boxes, scores, output in zip(*found[:2], detector(frames), strict=True):
         best = output["instances"][: 1 + size[0] // 10]

@@ -16,7 +16,10 @@ from ..inference.test_detector import CROPS, Oracle, painted
 
 
 def through_the_steps(images, settings=CROPS):
-    images, density = torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(list(map(true_density, images))))
+    images, density = (
+        torch.from_numpy(np.stack(images)),
+        torch.from_numpy(np.stack([true_density(x)[0] for x in images])),
+    )
     plan = Plan(settings, 0.5)(images, density)
     pixels = Cut(settings)(images, *plan[:2]).numpy()
     pixels[:BLANKS] = 0

@@ -53,10 +53,7 @@ def at_resolution(records: Sequence[Record], resolution: float) -> list[Record]:
 
 def oversized_objects(records: Sequence[Record], crop_size: int) -> Problems:
     """Counts the objects that are larger than a crop, or nothing if enough of them fit."""
-    reason = (
-        f"objects larger than a crop of {crop_size} px, learnt only in parts unless you shrink the images or set a "
-        "larger dataset.crop_size"
-    )
+    reason = f"objects larger than a crop of {crop_size} px, which a model finds whole only where it zooms by itself"
     problems, total = Problems(), 0
     for record in records:
         total += len(longer := box_array(objects_of(record))[:, 2:].max(1))
