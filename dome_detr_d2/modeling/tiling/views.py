@@ -19,6 +19,7 @@ from .scales import SMALLEST_SIZE, SURE, further_levels, merge_levels, typical_s
 
 _SCALES = (1 / 64, 8)
 _RESCAN = 0.75
+_ENLARGED_SHARE = 0.85  # Enlarging too far costs more accuracy, and more time, than stopping short.
 _MOST_ZOOM_FOR_DETAIL = 2**-SMALLEST_SIZE
 
 
@@ -111,8 +112,10 @@ class Viewfinder:
         main = typical_size(density, sizes) if tolerance is not None and not is_stated else None
         if main is None or tolerance is None or abs(main) <= tolerance:
             main = 0.0
-        elif abs(main) > _RESCAN:  # The pass, too, is at its best near the known size.
-            density, sizes = scanner(image := Zoomed(pixels, np.minimum(zoom * 2**-main, MOST_ZOOM)))
+        elif main < 0:  # A second look would take the enlarged image's blur for size.
+            main *= _ENLARGED_SHARE
+        elif main > _RESCAN:  # The pass, too, is at its best near the known size.
+            density, sizes = scanner(image := Zoomed(pixels, zoom * 2**-main))
             main = typical_size(density, sizes) or 0.0
 
         def view(level: float, density: np.ndarray, threshold: float) -> View:
