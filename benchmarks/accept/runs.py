@@ -19,7 +19,7 @@ from dome_detr_d2.utils.devices import count_gpus
 from .steps import ROOT, Context, Row, measure
 
 _FEW_SEEDS = {"train": range(40), "val": range(10_000, 10_006)}
-_LEAST_AP = 80  # The demo's usual AP is 86.
+_LEAST_AP = 80  # The demo's usual AP is 85.
 _STEPS = {"demo": (1000, 160), "custom/dome_t": (500, 80)}  # On a GPU, and at small sizes.
 _SMALL_DEMO, _LEAST_SMALL_AP = ["train.ema.decay=0.8", "train.precision=bfloat16"], 15
 _PAPER_RECIPE = ["--config-file", "ablations/paper_losses", "model.backbone.weights=random", "dataset.crop_size=128"]
