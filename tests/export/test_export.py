@@ -48,7 +48,7 @@ def export(checkpoint, output, *options):
 def calibrated(trained, tmp_path_factory):
     """With a threshold that the ground of the scenes does not reach."""
     checkpoint = read_checkpoint(trained / "model_final.pth")
-    checkpoint.weights["density_pass.threshold"] = torch.tensor(0.5)
+    checkpoint.weights["density_pass.threshold"] = torch.tensor(0.3)
     write_checkpoint(checkpoint, path := tmp_path_factory.mktemp("calibrated") / "model.pth")
     return path
 

@@ -137,7 +137,7 @@ def test_a_stated_resolution_prevails_over_the_sizes_only_if_the_model_has_one()
 
 
 def test_an_image_beyond_the_range_is_named_and_its_zoom_is_bounded():
-    coarse, tiny = Source(picture(squares(16)), "a.tif", np.full(2, 30.0)), Source(picture(squares(4)), "b.jpg")
+    coarse, tiny = Source(picture(squares(16)), "a.tif", np.full(2, 30.0)), Source(picture(squares(3)), "b.jpg")
     a, b = TiledDetector(OneScale(), AT_30_CM)([coarse, tiny])
     assert (a["scale"], b["scale"]) == (4, 4)
     assert a["doubt"].startswith("a.tif: its pixels are 100.0 times as coarse")

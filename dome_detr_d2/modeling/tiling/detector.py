@@ -138,8 +138,9 @@ class TiledDetector:
         for first in results:
             own = under_way.popleft()
             by_view = [first, *islice(results, len(own.views) - 1)]
+            height, width = own.scanned.source.shape[:2]
             yield {
-                "instances": own.merge([x.detections for x in by_view]).to_instances(own.scanned.source.shape[:2]),
+                "instances": own.merge([x.detections for x in by_view]).to_instances((height, width)),
                 "num_queries": sum(result.num_queries for result in by_view),
                 "num_windows": sum(result.num_windows for result in by_view),
                 "looked_at": np.vstack([view.layout.cores / (view.image.shape[1::-1] * 2) for view in own.views]),

@@ -15,7 +15,7 @@ from ...ops.boxes import iou
 from ...structures.detections import Detections
 from ..density_pass import CELL
 
-SMALLEST_SIZE = -1.4  # Enlarging brings no detail, and below this too little is left.
+SMALLEST_SIZE = -1.25  # Enlarging brings no detail, and below this too little is left.
 
 SURE = 0.3  # The density from which a cell's size counts.
 _LEAST_WEIGHT = 2.0  # About one small object.

@@ -98,7 +98,7 @@ class Viewfinder:
             needed = np.sqrt(stated.prod()) / wanted
             cause = f"pixels are {needed:.1f} times as coarse as"
         else:
-            needed, cause = views.scale, "objects seem far smaller than"
+            needed, cause = views.scale ** (1 / _ENLARGED_SHARE), "objects seem far smaller than"
         if needed > _MOST_ZOOM_FOR_DETAIL:
             views.doubt = f"{source.name}: its {cause} those in training, so many objects may be missed."
         return views
