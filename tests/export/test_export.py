@@ -40,15 +40,21 @@ def keeping(function, *arguments, **options):
     return graphs
 
 
+def bare_ground():
+    scene = make_scene(7, 300, 400, 60).image
+    return np.full_like(scene, scene.mean((0, 1)))
+
+
 def export(checkpoint, output, *options):
     return main(["export", *map(str, [checkpoint, "--output", output, *options])])
 
 
 @pytest.fixture(scope="module")
 def calibrated(trained, tmp_path_factory):
-    """With a threshold that the ground of the scenes does not reach."""
+    """With a threshold just above bare ground's density, since so brief a training leaves some objects faint."""
     checkpoint = read_checkpoint(trained / "model_final.pth")
-    checkpoint.weights["density_pass.threshold"] = torch.tensor(0.3)
+    bare = Predictor(trained / "model_final.pth", device="cpu").network.scanner(bare_ground())[0]
+    checkpoint.weights["density_pass.threshold"] = torch.tensor(1.5 * bare.max())
     write_checkpoint(checkpoint, path := tmp_path_factory.mktemp("calibrated") / "model.pth")
     return path
 
@@ -125,8 +131,7 @@ def test_the_file_alone_gives_a_frame_of_any_size_the_boxes_of_pytorch_in_tiles(
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_empty_ground_gets_no_query_in_the_file_or_in_predictor(dynamic, runtime):
-    full = make_scene(7, 300, 400, 60).image
-    bare = np.full_like(full, full.mean((0, 1)))
+    full, bare = make_scene(7, 300, 400, 60).image, bare_ground()
     assert run_alone(dynamic, runtime, [bare]).scores.max() == 0
     assert (run_alone(dynamic, runtime, [bare, full]).num_queries > 0).tolist() == [False, True]
     for exhaustive in (False, True):
