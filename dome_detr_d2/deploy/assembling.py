@@ -51,7 +51,8 @@ def assemble(parts: dict[str, ModelProto], size: Size, budget: int) -> ModelProt
 
     main = parser.parse_graph("frame (uint8[batch, height, width, 3] images) => () {}")
     if density := ["density"] if "scan" in parts else []:
-        _append(main, parts, "scan", ["images"], density)
+        maps = [*density, "sizes"][: len(parts["scan"].graph.output)]  # Only `Predictor` reads the sizes.
+        _append(main, parts, "scan", ["images"], maps)
     _append(main, parts, "plan", ["images", *density], _PLAN)
     main.node.extend(parser.parse_graph(_BEFORE.format(blanks=BLANKS)).node)
     carried = ["first", *_named("blank")], ["last", *_named("by_tile")]
@@ -71,7 +72,7 @@ def _append(
     for given, own in zip(inputs, part.input, strict=True):
         graph.node.append(helper.make_node("Identity", [given], [own.name]))
     graph.node.extend(part.node)
-    for own, wanted in zip(part.output, outputs, strict=False):  # Only `Predictor` reads the scan's sizes.
+    for own, wanted in zip(part.output, outputs, strict=True):
         graph.node.append(helper.make_node("Identity", [own.name], [wanted]))
     graph.initializer.extend(part.initializer)
     for value in (*part.input, *part.output):
