@@ -9,8 +9,7 @@ import torch
 from detectron2.data import transforms as T
 
 from ..io.bands import AS_IT_IS, BandSelection
-from ..io.georeference import ground_resolution
-from ..io.zooming import zoom_to
+from ..io.zooming import zoom_of_file
 from ..modeling.density_pass import SIZES
 from .datasets.records import Record
 from .mapper import Sample, TrainingMapper
@@ -78,7 +77,7 @@ class ZoomingMapper(TrainingMapper):
 
     def read(self, record: Record) -> Sample:
         if (name := record["file_name"]) not in self._zooms:
-            self._zooms[name] = zoom_to(self.resolution, ground_resolution(name) if self.resolution else None)
+            self._zooms[name] = zoom_of_file(self.resolution, name)
         return super().read(record).zoomed(self._zooms[name])
 
     def _for_detector(self, sample: Sample) -> Sample:

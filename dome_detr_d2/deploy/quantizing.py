@@ -11,8 +11,7 @@ from onnxruntime import quantization
 from ..data.datasets.records import Record
 from ..data.datasets.statistics import spread_over
 from ..data.mapper import read_sample
-from ..io.georeference import ground_resolution
-from ..io.zooming import zoom_to
+from ..io.zooming import zoom_of_file
 from ..modeling.tiling.grid import Tiling
 from ..modeling.tiling.preprocessing import Preprocessing, as_size
 from .quiet import without_warnings
@@ -36,7 +35,7 @@ def calibration_tiles(records: Sequence[Record], preprocessing: Preprocessing) -
     height, width = as_size(preprocessing.size)
     for record in spread_over(records, min(_CALIBRATION_PIXELS // (height * width) + 1, _MOST_TILES)):
         sample = read_sample(record, preprocessing)
-        sample = sample.zoomed(zoom_to(preprocessing.resolution, ground_resolution(record["file_name"])))
+        sample = sample.zoomed(zoom_of_file(preprocessing.resolution, record["file_name"]))
         tiles = Tiling.of(sample.image.shape, preprocessing.tile, preprocessing.overlap).tiles
         corners = spread_over(sample.boxes, 1000)[:, None, :2]
         x0, y0, x1, y1 = tiles[((tiles[:, :2] <= corners) & (corners < tiles[:, 2:])).all(2).sum(0).argmax()]

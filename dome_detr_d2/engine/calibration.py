@@ -11,8 +11,7 @@ from ..data.datasets.records import Record, objects_of
 from ..data.mapper import read_sample
 from ..data.zooming import true_sizes
 from ..errors import UnreadableImage
-from ..io.georeference import ground_resolution
-from ..io.zooming import zoom_to
+from ..io.zooming import zoom_of_file
 from ..modeling import DomeDETR
 from ..modeling.density_pass import LEAST_TOLERANCE
 from ..modeling.tiling.network import TorchNetwork
@@ -34,11 +33,11 @@ def calibrate(
     """Sets both on every rank, from the validation `records`."""
     if model.density_pass is None or (scan := TorchNetwork(model, "tf32").scanner) is None:
         return
-    peaks, errors, resolution = [], [], model.preprocessing.resolution
+    peaks, errors = [], []
     for record in records[comm.get_rank() :: comm.get_world_size()]:
         with suppress(UnreadableImage):  # The evaluation names it.
             sample = read_sample(record, model.preprocessing)
-            sample = sample.zoomed(zoom_to(resolution, ground_resolution(record["file_name"])))
+            sample = sample.zoomed(zoom_of_file(model.preprocessing.resolution, record["file_name"]))
             density, sizes = scan(sample.image)
             peaks += [(k, density[cells_of(box)].max()) for k, box in zip(sample.classes, sample.boxes, strict=True)]
             if object_sizes and 2 * np.count_nonzero(true_sizes(sample, np.array(object_sizes))) <= len(sample.boxes):

@@ -8,6 +8,8 @@ import numpy as np
 from PIL import Image
 
 from .bands import hide
+from .files import PathLike
+from .georeference import ground_resolution
 from .images import Pixels
 
 Readable: TypeAlias = "Pixels | Zoomed"
@@ -23,6 +25,11 @@ def zoom_to(wanted: float | None, resolution: np.ndarray | None) -> np.ndarray:
     if wanted is None or resolution is None or np.allclose(resolution, wanted, rtol=_SAME_RESOLUTION, atol=0):
         return np.ones(2)
     return np.minimum(resolution / wanted, MOST_ZOOM)
+
+
+def zoom_of_file(wanted: float | None, path: PathLike) -> np.ndarray:
+    """`zoom_to` for the resolution that a file states, which is read only if one is `wanted`."""
+    return zoom_to(wanted, ground_resolution(path) if wanted else None)
 
 
 class Zoomed:

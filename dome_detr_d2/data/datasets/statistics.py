@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ...io.georeference import ground_resolution
-from ...io.zooming import zoom_to
+from ...io.zooming import zoom_of_file
 from .records import Problems, Record, box_array, make_annotation, objects_of
 
 FITTING_SHARE = 0.9  # The share of the objects that must fit in a crop.
@@ -45,7 +45,7 @@ def at_resolution(records: Sequence[Record], resolution: float) -> list[Record]:
     """A sample of them, with the boxes that they have once they are resampled."""
     resampled = []
     for record in spread_over(list(filter(objects_of, records)), _MOST_IMAGES):
-        objects, zoom = objects_of(record), zoom_to(resolution, ground_resolution(record["file_name"]))
+        objects, zoom = objects_of(record), zoom_of_file(resolution, record["file_name"])
         boxes = zip(box_array(objects) * np.tile(zoom, 2), objects, strict=True)
         resampled.append(record | {"annotations": [make_annotation(box, item["category_id"]) for box, item in boxes]})
     return resampled
